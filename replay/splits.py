@@ -36,16 +36,26 @@ class Windows:
 class Split:
     train: Windows
     test: Windows
+    tuning: Windows  # what a personal model learns from: `train`, or a held-out subject's few windows
 
 
-def split(shard: Shard, task: Task, method: Method, seed: int, validation: bool = False) -> Split:
-    """The shard's windows under the run's task. With `validation`, `.test` is cut from the training part."""
-    train_parts, test_parts = [], []
+def split(
+    shard: Shard, task: Task, method: Method, seed: int, validation: bool = False, shots: int = 0
+) -> Split:
+    """The shard's windows under the run's task. With `validation`, `.test` is cut from the training part.
+
+    A held-out subject gives its first `shots` windows of each class to `.tuning`, and is tested on the rest.
+    """
+    train_parts, test_parts, few_parts = [], [], []
     for label, runs, train, test in _divide(shard, task, method, seed, validation):
         samples = np.concatenate(runs)
+        if shots and shard.held_out:
+            few_parts.append(_cut(samples, test[:shots], label, task))
+            test = _apart_from(test[:shots], test, task)
         train_parts.append(_cut(samples, train, label, task))
         test_parts.append(_cut(samples, test, label, task))
-    return Split(_join(train_parts, task), _join(test_parts, task))
+    training = _join(train_parts, task)
+    return Split(training, _join(test_parts, task), _join(few_parts, task) if few_parts else training)
 
 
 def count_windows(shard: Shard, task: Task, method: Method) -> NDArray[np.int64]:

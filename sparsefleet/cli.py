@@ -3,12 +3,14 @@
 import argparse
 import io
 import logging
+import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import NoReturn
 
-from sparsefleet.commands import audit, data, device, doctor, evaluate, export, fleet, model, replay, train
+import sparsefleet.commands
 from sparsefleet.errors import USER_ERRORS
 
 
@@ -20,8 +22,9 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="sparsefleet", description="Federated learning on small boards.")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (train, device, fleet, doctor, evaluate, export, model, replay, data, audit):
-        module.register(commands)
+    for found in pkgutil.iter_modules(sparsefleet.commands.__path__, "sparsefleet.commands."):
+        if register := getattr(import_module(found.name), "register", None):
+            register(commands)
     return parser
 
 

@@ -24,8 +24,8 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     fetch.add_argument("--url", help="a mirror to use in place of the publisher's address")
     fetch.set_defaults(run=run_fetch)
 
-    data_import.register(actions)
-    data_record.register(actions)
+    data_import.add_to(actions)
+    data_record.add_to(actions)
 
     info = actions.add_parser("info", help="show the task, subjects, windows and dropped records")
     _add_data_options(info)

@@ -13,7 +13,7 @@ from sparsefleet.errors import require_extra
 _MOST_LINES_PER_TOPIC = 6
 
 
-def register(actions: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def add_to(actions: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     about = "read CSV recordings into a task file and one shard per person"
     parser = actions.add_parser("import", help=about, description=about)
     parser.add_argument("path", metavar="PATH", type=_path, help="a CSV file, or a folder of them")

@@ -22,7 +22,7 @@ _KEYS = "123456789" + string.ascii_lowercase
 _POLL_SECONDS = 0.2
 
 
-def register(actions: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def add_to(actions: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     about = "save the sensor lines on standard input, under a label that you switch"
     record = actions.add_parser("record", help=about, description=about)
     add = record.add_argument

@@ -11,7 +11,7 @@ from edge_client.live import choice
 from edge_client.live.judge import consider
 from edge_client.state import StateFolder
 from learn.errors import LearnError
-from replay.splits import Split, Windows, split
+from replay.splits import Windows, split
 from tests.live.conftest import id_of
 
 
@@ -65,7 +65,7 @@ def test_model_for_other_windows_goes_live_and_one_that_cannot_be_tested_does_no
     empty, offer, good, bad, shard
 ):
     first, windows = offer(bad), split(shard, shard.task, "strict", 42)
-    untested = offer(good, Split(windows.train, Windows(windows.test.x[:0], windows.test.y[:0])))
+    untested = offer(good, replace(windows, test=Windows(windows.test.x[:0], windows.test.y[:0])))
     assert choice.live_file(empty) == first
     assert "no held-back windows" in reason(empty, untested)
     other = offer(with_task(replace(bad, run="cccccccc"), rate_hz=50.0))
@@ -97,7 +97,7 @@ def test_pin_outlasts_a_better_model(empty, offer, good, bad):
 
 def test_failure_to_judge_raises_nothing_and_changes_nothing(empty, offer, good, bad, shard, caplog):
     first, windows = offer(bad), split(shard, shard.task, "strict", 42)
-    offer(good, Split(windows.train, Windows(windows.test.x[:, :5], windows.test.y)))
+    offer(good, replace(windows, test=Windows(windows.test.x[:, :5], windows.test.y)))
     assert choice.live_file(empty) == first
     assert "could not judge" in caplog.text
 
