@@ -7,6 +7,8 @@ import numpy as np
 
 from coordinator.recipe import Recipe
 from coordinator.store import Setup, open_store
+from export.refitting import narrowed_like
+from export.template import dense_kernel_size
 from learn.layout import Layout
 from learn.model import Model
 from replay.task import Task
@@ -20,9 +22,17 @@ def starting_model(recipe: Recipe, task: Task) -> Model:
     if not recipe.init:
         return model
     setup, earlier = earlier_run(recipe.init)
+    for key in ("channels", "units", "rate_hz", "window"):
+        was, now = getattr(setup.task, key), getattr(task, key)
+        if was != now:
+            raise UsageError(f"--init needs the same {key}: that run has {was}, and this task {now}")
     if (setup.recipe.split, setup.recipe.validation) != (recipe.split, recipe.validation):
         log.warning("that run divided its data otherwise: on the same data, this run's score will flatter")
-    return _continued(model, task, setup, earlier)
+    head = _head(model.graph.layout, len(task.labels))
+    if earlier.kernel_size < dense_kernel_size(earlier.graph):
+        log.info("that run removed channels, so this one starts from its narrower network")
+        model = narrowed_like(model, earlier.graph)
+    return _continued(model, head, task, setup, earlier)
 
 
 def new_model(recipe: Recipe, task: Task) -> Model:
@@ -45,12 +55,8 @@ def earlier_run(folder: str) -> tuple[Setup, Model]:
         return store.setup(), state.models[state.cluster("")]
 
 
-def _continued(model: Model, task: Task, setup: Setup, earlier: Model) -> Model:
+def _continued(model: Model, head: set[str], task: Task, setup: Setup, earlier: Model) -> Model:
     """The earlier weights and scaler, with nothing masked. Classes of both tasks keep their weights."""
-    for key in ("channels", "units", "rate_hz", "window"):
-        was, now = getattr(setup.task, key), getattr(task, key)
-        if was != now:
-            raise UsageError(f"--init needs the same {key}: that run has {was}, and this task {now}")
     was_class = {label.casefold(): number for number, label in enumerate(setup.task.labels)}
     common = {
         n: was_class[label.casefold()] for n, label in enumerate(task.labels) if label.casefold() in was_class
@@ -58,7 +64,7 @@ def _continued(model: Model, task: Task, setup: Setup, earlier: Model) -> Model:
     same_labels = len(task.labels) == len(was_class) and all(
         n == common.get(n) for n in range(len(was_class))
     )
-    head = set() if same_labels else _head(model.graph.layout, len(task.labels))
+    head = set() if same_labels else head
     old = {
         tensor.name: earlier.weights[span].reshape(tensor.shape)
         for tensor, span in earlier.graph.layout.spans()
@@ -68,8 +74,7 @@ def _continued(model: Model, task: Task, setup: Setup, earlier: Model) -> Model:
         ours, theirs = weights[span].reshape(tensor.shape), old.get(tensor.name, np.empty(0))
         expected = (len(was_class), *tensor.shape[1:]) if tensor.name in head else tensor.shape
         if theirs.shape != expected:
-            cause = "removed channels" if setup.recipe.pruning == "channels" else "has another network"
-            raise UsageError(f"--init cannot start from a run that {cause}: {tensor.name} does not fit")
+            raise UsageError(f"--init cannot start from another network: {tensor.name} does not fit")
         if tensor.name in head:
             ours[list(common)] = theirs[list(common.values())]
         else:

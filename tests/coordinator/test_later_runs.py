@@ -10,6 +10,9 @@ import sparsefleet
 from coordinator.store import Store
 from edge_client.library import Library
 from edge_client.state import StateFolder
+from export.errors import ModelError
+from export.template import dense_kernel_size
+from learn.onnx_engine import OnnxEngine
 from replay.builtin_tasks import SYNTHETIC, WISDM
 from replay.errors import DataError
 from replay.shard import save_shard
@@ -55,6 +58,31 @@ def test_new_head_keeps_the_rows_of_shared_labels_by_name(first):
         assert np.array_equal(ours[part], [fresh[part][0], earlier[part][4], earlier[part][0]])
     with pytest.raises(UsageError, match="the same window"):
         starting_model(recipe, WISDM)
+
+
+def test_init_keeps_the_narrow_network_of_a_run_that_removed_channels(tmp_path):
+    quick = {"rounds": 2, "sparsity": 0.7, "fine_tune_epochs": 0}
+    report = small_run(tmp_path / "a", "ca-afp-channels", devices=2, settings=quick)
+    recipe = msgspec.structs.replace(report.recipe, init=str(tmp_path / "a"))
+    earlier = earlier_run(recipe.init)[1]
+    windows = np.random.default_rng(0).standard_normal((4, SYNTHETIC.window, 3), np.float32)
+    logits = OnnxEngine(earlier.graph).logits(earlier.weights, windows)
+
+    task = msgspec.structs.replace(SYNTHETIC, labels=("cycling", "sitting", "walking"))
+    model = starting_model(recipe, task)
+    ours = OnnxEngine(model.graph).logits(model.weights, windows)
+    np.testing.assert_allclose(ours[:, 1:], logits[:, [4, 0]], atol=1e-6)
+    assert model.kernel_size < earlier.kernel_size
+    assert dense_kernel_size(model.graph) == new_model(recipe, task).kernel_size
+    for other in ({"width": 16}, {"model": "mlp"}):
+        with pytest.raises(ModelError, match="another network"):
+            starting_model(msgspec.structs.replace(recipe, **other), task)
+
+    frozen = quick | {"init": recipe.init, "learning_rate": 0}
+    small_run(tmp_path / "b", "ca-afp-channels", devices=2, settings=frozen)
+    (later,) = state_of(tmp_path / "b").models
+    assert later.graph.program == earlier.graph.program
+    np.testing.assert_allclose(later.weights, earlier.weights, atol=1e-9)
 
 
 def test_more_rounds_extend_a_finished_run_and_keep_its_masks_and_models(first, tmp_path):
