@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable
 
@@ -23,6 +24,7 @@ class Presence:
         self.restarted: set[str] = set()  # for the roster to take from
         self.disconnected: set[str] = set()  # said by the broker, and not heard from since
         self.busy: set[str] = set()  # still at a request, so that a welcome would have to wait
+        self.heard_at: dict[str, float] = {}  # by the wall clock
         self.tag_bytes = TAG_BYTES if key_of else 0
         self._topics, self._key_of = topics, key_of
         self._challenges: dict[str, tuple[int, int]] = {}
@@ -36,6 +38,7 @@ class Presence:
         return unseal(payload, key, self._topics.up(device), self._processes[device][-1])
 
     def heard(self, device: str) -> None:
+        self.heard_at[device] = time.time()
         self.present.add(device)
         self.disconnected.discard(device)
 

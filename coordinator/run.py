@@ -14,6 +14,7 @@ from coordinator.errors import RunError
 from coordinator.exchanges import Exchanges
 from coordinator.fleet import Fleet
 from coordinator.history import history_before, tested_on_old_windows
+from coordinator.monitoring.monitor import Monitor
 from coordinator.quorum import Redraw
 from coordinator.roster import Expected, Roster
 from coordinator.store import Enrolment, Setup, Store
@@ -53,6 +54,7 @@ def train(
     expected: Expected,
     strategy_class: type[Strategy],
     initial_model: Callable[[], Model],
+    monitor: Monitor,
 ) -> None:
     """Goes on from the store's last committed round."""
     setup, done = store.setup(), store.last_round()
@@ -65,6 +67,7 @@ def train(
     )
     fleet = Fleet(exchanges, roster, recipe, len(setup.task.channels))
     fleet.flagged = store.fact("flagged", dict[str, str]) or {}
+    monitor.follow(switchboard, roster, expected, recipe.rounds, done or 0)
     if done is not None:
         log.info("resuming after round %d", done)
         exchanges.round = done + 1
@@ -80,6 +83,7 @@ def train(
             "its accuracy may flatter: its data mixes new files with ones trained on before"
         )
         log.warning("%s: %s", device, fleet.flagged[device])
+    monitor.enter("training")
     strategy = strategy_class(recipe, _training_records(roster))
     if done is None:
         fleet.begin_round(0)
@@ -102,15 +106,24 @@ def train(
                 log.warning("%s", reason)
                 store.supersede_after(number - 1)
 
+    def pause_before(number: int) -> None:
+        exchanges.round = number  # a committed round's part of the ledger never changes
+        monitor.wait_while_paused(roster)
+
     for number in range((done or 0) + 1, recipe.rounds + 1):
+        pause_before(number)
         started = time.monotonic()
         state = run_round(number)
         if not isinstance(state, State):
             raise RunError(f"{strategy_class.__name__}.round must return a State, not {type(state).__name__}")
         seconds = time.monotonic() - started
         store.commit_round(number, seconds, state, devices=roster.enrolled, flagged=fleet.flagged)
-        log.info(_progress(number, recipe.rounds, state, exchanges.message_bytes, seconds))
+        phase, loss, sent = str(state.notes.get("phase", "")), _loss(state), exchanges.message_bytes
+        monitor.round_done(number, seconds, phase, loss, sent)
+        log.info(_progress(number, recipe.rounds, phase, loss, sent, seconds), extra={"round": number})
 
+    pause_before(recipe.rounds + 1)
+    monitor.enter("scoring")
     log.info("fine-tuning and testing" if recipe.fine_tune_epochs else "testing")
     state = begin(recipe.rounds + 1)
     enrolled = dict(roster.enrolled)
@@ -150,8 +163,12 @@ def _check_fleet(roster: Roster, setup: Setup) -> None:
     )
 
 
-def _progress(number: int, rounds: int, state: State, message_bytes: int, seconds: float) -> str:
-    parts = [f"round {number:>{len(str(rounds))}}/{rounds}", f"{state.notes.get('phase', ''):<8}"]
-    if losses := [cluster["loss"] for cluster in state.notes.get("clusters", ()) if "loss" in cluster]:
-        parts.append(f"loss {statistics.fmean(losses):.4f}")
-    return "  ".join([*parts, f"{message_bytes / 2**20:7.2f} MB so far", f"{seconds:.2f} s"])
+def _loss(state: State) -> float | None:
+    losses = [cluster["loss"] for cluster in state.notes.get("clusters", ()) if "loss" in cluster]
+    return statistics.fmean(losses) if losses else None
+
+
+def _progress(number: int, rounds: int, phase: str, loss: float | None, sent: int, seconds: float) -> str:
+    parts = [f"round {number:>{len(str(rounds))}}/{rounds}", f"{phase:<8}"]
+    parts += [] if loss is None else [f"loss {loss:.4f}"]
+    return "  ".join([*parts, f"{sent / 2**20:7.2f} MB so far", f"{seconds:.2f} s"])

@@ -45,6 +45,7 @@ class Switchboard:
         self.topics = topics
         self.session = secrets.randbits(32)
         self.presence = Presence(topics, key_of)
+        self.asked = 0  # devices, in the latest exchange
         self._network, self._silence, self._deadline = network, silence, deadline
         self._lines: dict[str, Line] = {}
         self._on_end: Callable[[str, Line], None] = lambda device, line: None
@@ -67,6 +68,18 @@ class Switchboard:
     def listen(self, seconds: float) -> None:
         self._network.work(seconds)
 
+    def abort(self, error: BaseException) -> None:
+        """Makes whatever is listening raise this error. Any thread may call it."""
+        self._network.fail(error)
+
+    def waiting_for(self) -> set[str]:
+        """Any thread may call it."""
+        return set(self._lines)
+
+    def allow_for(self, longest: Mapping[str, float]) -> None:
+        """Takes over the longest times that devices needed before this coordinator started."""
+        self._longest.update(longest)
+
     def call_everyone(self) -> None:
         self._publish(
             self.topics.everyone, [Frame(Kind.CALL, self.session, position=PROTOCOL_VERSION).pack()]
@@ -75,7 +88,7 @@ class Switchboard:
     def exchange(self, calls: Mapping[str, Call], on_end: Callable[[str, Line], None]) -> None:
         """Runs each device's call. Each reply or loss goes to `on_end` as it happens."""
         self._on_end, self._started = on_end, time.monotonic()
-        started = self._started
+        started, self.asked = self._started, len(calls)
         first_wait = min(_FIRST_POLL_SECONDS, self._silence / 4)
         for device, call in calls.items():
             first_poll = started if device in self.presence.disconnected else started + first_wait

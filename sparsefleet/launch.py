@@ -11,6 +11,7 @@ import msgspec
 
 from coordinator import run, run_folder
 from coordinator.history import history_including
+from coordinator.monitoring.monitor import Monitor
 from coordinator.recipe import Recipe
 from coordinator.roster import Expected
 from coordinator.store import Setup, Store, open_store
@@ -75,13 +76,15 @@ class Launch:
         )
         return run_folder.claim(self.folder, setup, resume=self._resume)
 
-    def train(self, store: Store, switchboard: Switchboard, expected: Expected) -> None:
+    def train(self, store: Store, switchboard: Switchboard, expected: Expected, monitor: Monitor) -> None:
         setup = store.setup()
         strategy = self._strategy or _strategy(setup.recipe.strategy)
         if setup.recipe.init and store.last_round() is None:
             with open_store(Path(setup.recipe.init)) as earlier:
                 store.set_facts(history=history_including(earlier))
-        run.train(store, switchboard, expected, strategy, lambda: starting_model(setup.recipe, setup.task))
+        run.train(
+            store, switchboard, expected, strategy, lambda: starting_model(setup.recipe, setup.task), monitor
+        )
 
 
 def _strategy(spec: str) -> type[Strategy]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from coordinator import run, run_folder
+from coordinator.monitoring.monitor import OnStatus
 from coordinator.report import Report
 from coordinator.roster import Expected
 from coordinator.strategies.base import Strategy
@@ -18,6 +19,7 @@ from replay.sources import load_dataset
 from replay.task import load_task
 from sparsefleet import children, worker
 from sparsefleet.connecting import Boards, given_broker, start_broker, switchboard_on
+from sparsefleet.dashboard import Dashboard, as_dashboard, watched
 from sparsefleet.errors import UsageError
 from sparsefleet.launch import Launch, PathLike, Settings
 from wire.address import Address, Topics
@@ -44,11 +46,14 @@ def simulate(
     insecure: bool = False,
     port: int = 0,
     resume: bool = False,
+    http: str | Dashboard | None = None,
+    on_status: OnStatus | None = None,
 ) -> Report:
     """Runs the real coordinator and real edge clients on this machine."""
     if link not in ("mqtt", "memory") or (link == "memory" and (broker or port or workers)):
         raise UsageError("the link is mqtt or memory, and memory has no broker, port or workers")
     launch = Launch(out, recipe, settings, strategy, resume)
+    dashboard = as_dashboard(http, insecure)
     given = given_broker(broker, login, insecure)
     general = launch.recipe_for(None)
     with contextlib.ExitStack() as stack:
@@ -65,6 +70,7 @@ def simulate(
         log.info("%s", dataset.description)
         store = stack.enter_context(launch.claim(dataset.task, dataset.description, dataset.synthetic))
         if not run.is_finished(store):
+            monitor = stack.enter_context(watched(launch.folder, dashboard, on_status))
             names = [shard.name for shard in dataset.shards]
             states = launch.folder.resolve() / "devices"
             if connect is None:
@@ -78,7 +84,7 @@ def simulate(
                 switchboard = switchboard_on(network, address.topics, store.setup().recipe)
                 _start_workers(stack, dataset.shards, workers, states, network, address)
             del dataset
-            launch.train(store, switchboard, Expected(len(names), names, simulated=True))
+            launch.train(store, switchboard, Expected(len(names), names, simulated=True), monitor)
         return run.write_report(store, launch.folder)
 
 
@@ -96,9 +102,12 @@ def coordinate(
     insecure: bool = False,
     port: int = 1883,
     resume: bool = False,
+    http: str | Dashboard | None = None,
+    on_status: OnStatus | None = None,
 ) -> Report:
     """Runs the coordinator for devices that connect by themselves. `wait_for` defaults to all of `fleet`."""
     launch = Launch(out, recipe, settings, strategy, resume)
+    dashboard = as_dashboard(http, insecure)
     wants_features = task == UCI_HAR.name and launch.recipe_for(None).features
     loaded = UCI_HAR_FEATURES if wants_features else load_task(os.fspath(task))
     boards = Boards(fleet, broker, login, insecure, port)
@@ -111,9 +120,10 @@ def coordinate(
         described = f"{launch.recipe_for(loaded).dataset or loaded.name}, held by the devices"
         store = stack.enter_context(launch.claim(loaded, described, synthetic=loaded.name == "synthetic"))
         if not run.is_finished(store):
+            monitor = stack.enter_context(watched(launch.folder, dashboard, on_status))
             if boards.access:
                 store.set_facts(fleet=boards.access.folder.current().name)
-            launch.train(store, boards.connect(stack, store.setup().recipe, expected), expected)
+            launch.train(store, boards.connect(stack, store.setup().recipe, expected), expected, monitor)
         return run.write_report(store, launch.folder)
 
 

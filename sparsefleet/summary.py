@@ -33,7 +33,7 @@ def run_summary(report: Report, folder: Path) -> str:
     if report.missing_devices:
         rows.append(("missing", f"not scored: {', '.join(report.missing_devices)}"))
     rows += [("flagged", f"{device}: {why}") for device, why in report.flagged_devices.items()]
-    traffic = report.bytes
+    traffic, run = report.bytes, shlex.quote(str(folder))
     formula = f"{_megabytes(traffic.formula)} for weights"
     if traffic.formula_extended > traffic.formula:
         formula += f", {_megabytes(traffic.formula_extended)} in all"
@@ -41,8 +41,11 @@ def run_summary(report: Report, folder: Path) -> str:
         ("sparsity", f"{report.sparsity:.1%} of kernel weights are zero or gone in the tested models"),
         ("bytes", f"{_megabytes(traffic.wire)} on the wire; the formula has {formula}"),
         ("report", str(folder / FILE_NAME)),
-        ("next", f"sparsefleet audit {shlex.quote(str(folder))}"),
+        ("next", f"sparsefleet report {run}    charts, as one HTML file"),
+        ("", f"sparsefleet audit {run}     the bytes against the formula"),
     ]
+    if report.rounds_completed:
+        rows.append(("", f"sparsefleet export {run} --format onnx --out models"))
     return "\n" + "\n".join(f"{name:<9} {text}" for name, text in rows)
 
 

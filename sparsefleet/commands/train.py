@@ -1,12 +1,17 @@
 """`simulate` and `coordinator`."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sparsefleet.commands.connection import add_broker_options
 from sparsefleet.commands.options import Commands, whole_number
+from sparsefleet.commands.serve import add_dashboard_options, given_dashboard
 from sparsefleet.errors import require_extra
+
+if TYPE_CHECKING:
+    from coordinator.report import Report
 
 _device_count = whole_number(1, 100_000)
 
@@ -74,6 +79,7 @@ def _add_run_options(parser: argparse.ArgumentParser, default_port: int) -> None
     )
     parser.add_argument("--init", metavar="RUN", help="start from the model of an earlier run")
     add_link_options(parser, default_port)
+    add_dashboard_options(parser, default=None)
 
 
 def add_link_options(parser: argparse.ArgumentParser, default_port: int) -> None:
@@ -93,21 +99,33 @@ def _run_options(args: argparse.Namespace) -> dict[str, Any]:
     names = ("out", "recipe", "resume", "broker", "login", "insecure", "port")
     shared = {name: getattr(args, name) for name in names}
     keys = {key: value for key in ("init", "dataset") if (value := getattr(args, key, None))}
-    return {**shared, "settings": parse_overrides(args.set) | keys}
+    return {**shared, "settings": parse_overrides(args.set) | keys, "http": given_dashboard(args)}
 
 
 def _simulate(args: argparse.Namespace) -> None:
     options = _run_options(args)
     from sparsefleet.runs import simulate
-    from sparsefleet.summary import run_summary
 
     own = {name: getattr(args, name) for name in ("task", "devices", "hold_out", "workers", "link")}
-    print(run_summary(simulate(args.data, **own, **options), args.out))
+    _watch(simulate, args.data, **own, **options)
 
 
 def _coordinate(args: argparse.Namespace) -> None:
     options = _run_options(args)
     from sparsefleet.runs import coordinate
+
+    _watch(coordinate, args.task, wait_for=args.wait_for, fleet=args.fleet, **options)
+
+
+def _watch(start: Callable[..., "Report"], what: str, **options: Any) -> None:
+    from coordinator.monitoring.monitor import Stopped
+    from sparsefleet.progress import progress_bars
     from sparsefleet.summary import run_summary
 
-    print(run_summary(coordinate(args.task, wait_for=args.wait_for, fleet=args.fleet, **options), args.out))
+    try:
+        with progress_bars() as on_status:
+            report = start(what, on_status=on_status, **options)
+    except Stopped as stopped:
+        print(stopped)  # and status 0, or a service manager would start it again
+    else:
+        print(run_summary(report, options["out"]))
