@@ -6,12 +6,14 @@ from the devices' counts at their sockets. No figure is what remains of the othe
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
 from coordinator.formula import Formula
 from coordinator.ledger import ITEMS, TERMS, Entry, Side, items_of
 from coordinator.store import Store
+from wire.codec import VALUE_BYTES
 from wire.meter import Count
 from wire.mqtt import KEEP_ALIVE_SECONDS
 
@@ -23,22 +25,26 @@ _IDLE_BYTES_PER_KEEP_ALIVE = 2048
 
 @dataclass
 class Account:
-    """In bytes. `formula` and `skipped` are by term."""
+    """In bytes. `formula`, `sent` and `skipped` are by term, at the formula's price for a value."""
 
     formula: Counter[str] = field(default_factory=Counter)
+    sent: Counter[str] = field(default_factory=Counter)
     skipped: Counter[str] = field(default_factory=Counter)
     items: Counter[str] = field(default_factory=Counter)
     wire: int = 0
 
     def add(self, other: "Account") -> None:
         self.formula.update(other.formula)
+        self.sent.update(other.sent)
         self.skipped.update(other.skipped)
         self.items.update(other.items)
         self.wire += other.wire
 
 
-class Accounts:
-    def __init__(self, store: Store) -> None:
+class Books:
+    """Takes a run's entries in order, in any number of parts."""
+
+    def __init__(self) -> None:
         self.rows: defaultdict[tuple[int, str, Direction], Account] = defaultdict(Account)
         self.problems: list[str] = []
         self.unknown_bound = 0  # on bytes that devices never reported; they are not in `wire`
@@ -46,19 +52,19 @@ class Accounts:
         self.tls = 0  # and WebSocket framing; not in `wire` either
         self._last_reply: dict[str, Entry] = {}
         self._lost: defaultdict[str, list[Entry]] = defaultdict(list)
-        formula, entry = Formula(store), None
-        for number, entry in enumerate(store.entries(), 1):
-            if entry.exchange != number and not self.problems:
-                self.problems.append(f"exchange {number} is missing from the ledger")
-            down_values, up_values = formula.values(entry)
+        self._formula, self._taken, self._latest_time = Formula(), 0, 0.0
+
+    def take(self, store: Store, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            self._taken, self._latest_time = self._taken + 1, entry.time
+            if entry.exchange != self._taken and not self.problems:
+                self.problems.append(f"exchange {self._taken} is missing from the ledger")
+            down_values, up_values = self._formula.values(entry, store)
             down_item, up_item = items_of(entry.task)
             self._book(entry, "down", entry.down, down_item, down_values)
             self._book(entry, "up", entry.up, up_item, up_values)
             self._book_device_count(entry)
             self.gradient_evaluations += 0 if entry.superseded else entry.gradient_evaluations
-        for device in self._last_reply.keys() | self._lost.keys():
-            self._end_count(device, entry.time if entry else 0)
-        self._check_rows()
 
     def total(self) -> Account:
         total = Account()
@@ -74,6 +80,7 @@ class Accounts:
         account.items.update(side.items)
         if item in TERMS:
             account.formula[item] += values * TERMS[item]
+            account.sent[item] += side.values * TERMS[item]
             account.skipped[item] += side.skipped * TERMS[item]
 
     def _book_device_count(self, entry: Entry) -> None:
@@ -123,16 +130,36 @@ class Accounts:
                 sum(entry.bound for entry in lost) + idle_periods * _IDLE_BYTES_PER_KEEP_ALIVE
             )
 
+
+class Accounts(Books):
+    """A whole run's, closed and checked."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__()
+        self._value_bytes = store.setup().recipe.coding.codec().value_bytes
+        self.take(store, store.entries())
+        for device in self._last_reply.keys() | self._lost.keys():
+            self._end_count(device, self._latest_time)
+        self._check_rows()
+
+    def _check_term(self, where: str, account: Account, term: str) -> None:
+        price, measured = TERMS[term], account.items[term]
+        sent, skipped, charged = (
+            part[term] // price for part in (account.sent, account.skipped, account.formula)
+        )
+        if sent + skipped != charged:
+            self.problems.append(
+                f"{where}: {sent:,} values sent and {skipped:,} skipped, but the formula has {charged:,}"
+            )
+        each = self._value_bytes if price == VALUE_BYTES else price
+        if measured != sent * each if each else bool(measured) != bool(sent):
+            self.problems.append(f"{where}: {sent:,} values cannot take {measured:,} bytes under this codec")
+
     def _check_rows(self) -> None:
         for (number, device, direction), account in self.rows.items():
             where = f"round {number}, {device}, {direction}"
             for term in TERMS:
-                sent, skipped, charged = account.items[term], account.skipped[term], account.formula[term]
-                if sent + skipped != charged:
-                    self.problems.append(
-                        f"{where}: {term}: {sent:,} bytes sent and {skipped:,} skipped, "
-                        f"but the formula has {charged:,}"
-                    )
+                self._check_term(f"{where}: {term}", account, term)
             itemised = sum(account.items[item] for item in ITEMS)
             if itemised != account.wire:
                 self.problems.append(

@@ -11,8 +11,6 @@ from numpy.typing import NDArray
 from coordinator.errors import RunError
 from coordinator.strategies.queries import Query
 from learn.layout import Floats
-from wire import tasks
-from wire.codec import Positions
 
 log = logging.getLogger("sparsefleet.coordinator")
 
@@ -25,12 +23,12 @@ _DIVERGED_TIMES_THE_BOUND = 10
 class NormBound:
     """Keeps an update within `share` of the length of the model that it started from."""
 
-    def __init__(self, query: Query, positions: Positions, share: float) -> None:
+    def __init__(self, query: Query, share: float) -> None:
         weights = query.models[0].weights
         self._limit = share * _length(weights)
         self._origin: Floats | float = 0.0
-        if isinstance(query.task, tasks.Train | tasks.Centroid):
-            self._origin = weights if positions is None else weights[positions]
+        if query.task.returns == "weights":
+            self._origin = query.models[0].mask.kept(weights)
         else:
             self._limit *= _GRADIENT_ALLOWANCE
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from coordinator.ledger import Entry, Named, Side, reply_side, request_side
+from coordinator.spending import Spending
 from coordinator.store import Store
 from coordinator.switchboard import Line, Switchboard
 from learn.errors import LearnError
@@ -13,6 +14,7 @@ from wire.errors import ProtocolError
 from wire.messages import Answer, Refusal, Request, Result, Work, decode_reply, encode
 from wire.meter import message_bytes
 from wire.transfer import Call
+from wire.vitals import Vitals
 
 _REPLY_FIELDS_BYTES = 16_384  # the most that a reply holds besides its vector, numbers and counts
 
@@ -23,8 +25,11 @@ class Exchange:
     call: Call | None  # None if the device is absent, and once it is over
     accept: Callable[[Answer], None]  # raises to refuse the answer
     down: Side  # goes into the entry once the device confirms it
-    trouble: str = "it is not connected"
     refused: bool = False  # by either side, so that asking again is unlikely to help
+
+    @property
+    def trouble(self) -> str:
+        return self.entry.trouble
 
 
 class Exchanges:
@@ -33,6 +38,9 @@ class Exchanges:
         self._last_number = store.last_exchange()
         self.counted_to = store.last_replies()
         self.round = 0
+        self.budget = store.setup().recipe.device_budget
+        self.spending = Spending(store.entries() if self.budget else ())
+        self.out_of_budget: set[str] = set()
         self.message_bytes = 0  # a running total, for progress
 
     def prepare(
@@ -61,16 +69,19 @@ class Exchanges:
             models=list(models),
             down=Side(skipped=sum(charged.values())),
             up=Side(skipped=values_up),
+            trouble="" if request else "it is not connected",
         )
         if request is None:
             return Exchange(entry, None, accept, entry.down)
         data, topics, tag_bytes = encode(request), switchboard.topics, switchboard.presence.tag_bytes
         deliveries = request.deliveries if isinstance(request, Work) else []
-        sent = {delivery.model for delivery in deliveries if delivery.weights is not None}
         down = request_side(
             task, message_bytes(topics.down(device), len(data), tag_bytes), deliveries, charged
         )
-        down.skipped = sum(values for model, values in charged.items() if model not in sent)
+        if self.budget and self.spending.of(device, entry.time) + down.packets > self.budget:
+            self.out_of_budget.add(device)
+            entry.outcome, entry.trouble = "absent", "it has spent its `device_budget`"
+            return Exchange(entry, None, accept, entry.down)
         reply_limit += _REPLY_FIELDS_BYTES
         # Twice, since QoS 1 may repeat a packet.
         entry.bound = 2 * (down.packets + message_bytes(topics.up(device), reply_limit, tag_bytes)[1])
@@ -95,29 +106,34 @@ class Exchanges:
 
     def _end(self, exchange: Exchange, line: Line) -> None:
         entry, data, exchange.call = exchange.entry, line.call.reply, None
+        entry.seconds = max(time.time() - entry.time - (time.monotonic() - line.heard_at), 0)
         try:
             if data is None:
                 raise ProtocolError(line.why_lost)
             reply = decode_reply(data)
         except ProtocolError as error:
-            exchange.trouble, exchange.refused = _printable(error), line.garbled or data is not None
+            entry.trouble, exchange.refused = _printable(error), line.garbled or data is not None
             entry.bound += line.bytes_seen
+            self.spending.add(entry)
             return
         answer = reply.answer
         try:
             if isinstance(answer, Refusal):
                 raise ProtocolError(answer.reason)
+            if isinstance(answer, Result) and answer.vitals:
+                entry.vitals = Vitals.unpack(answer.vitals)
             exchange.accept(answer)
         except (LearnError, ProtocolError) as error:
-            exchange.trouble, exchange.refused = _printable(error), True
+            entry.trouble, exchange.refused = _printable(error), True
         topic, tag_bytes = self._switchboard.topics.up(entry.device), self._switchboard.presence.tag_bytes
-        up = reply_side(entry.task, message_bytes(topic, len(data), tag_bytes), answer, not exchange.refused)
-        up.skipped = entry.up.skipped if exchange.refused else 0
+        sizes = message_bytes(topic, len(data), tag_bytes)
+        up = reply_side(entry.task, sizes, answer, not exchange.refused, entry.up.skipped)
         entry.outcome = "refused" if exchange.refused else "answered"
         entry.down, entry.up, entry.bound = exchange.down, up, 0
         entry.traffic, entry.continues = reply.traffic, reply.continues
         entry.gradient_evaluations = answer.gradient_evaluations if isinstance(answer, Result) else 0
         self.counted_to[entry.device] = (entry.session, entry.exchange)
+        self.spending.add(entry)
         self.message_bytes += entry.down.packets + entry.up.packets
 
 

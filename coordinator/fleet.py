@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from coordinator.bounds import flags_for
+from coordinator.courier import Courier
 from coordinator.errors import RunError
 from coordinator.exchanges import Exchange, Exchanges
 from coordinator.ledger import TERMS, Named, items_of
@@ -15,7 +16,7 @@ from coordinator.roster import Roster
 from coordinator.strategies.queries import Answers, Query
 from coordinator.tally import Tally
 from learn.model import Model
-from wire.codec import NUMBER_BYTES, VALUE_BYTES
+from wire.codec import NUMBER_BYTES
 from wire.errors import ProtocolError
 from wire.messages import Answer, Result, Work
 
@@ -25,6 +26,7 @@ log = logging.getLogger("sparsefleet.coordinator")
 class Fleet:
     def __init__(self, exchanges: Exchanges, roster: Roster, recipe: Recipe, channels: int) -> None:
         self._exchanges, self._roster, self._recipe, self._channels = exchanges, roster, recipe, channels
+        self.courier = Courier(recipe.coding.codec())
         self.flagged: dict[str, str] = {}  # devices whose answers had to be bounded, and the first reason
 
     def begin_round(self, number: int) -> None:
@@ -38,8 +40,9 @@ class Fleet:
         self._check_devices([device for query in queries for device in query.devices])
         self._roster.readmit()
         records = self._roster.records
-        tallies = [Tally(query, records, self._channels, self._recipe.update_bound) for query in queries]
-        errands = [self._errand(device, tally) for tally in tallies for device in tally.query.devices]
+        codec, bound = self.courier.codec, self._recipe.update_bound
+        tallies = [Tally(query, records, self._channels, codec, bound) for query in queries]
+        errands = [errand for tally in tallies for errand in self._errands(tally)]
         required = [errand for errand in errands if not errand.tally.query.optional]
         give_up_at, attempt = time.monotonic() + self._recipe.wait_limit, errands
         while attempt:
@@ -59,8 +62,8 @@ class Fleet:
 
     def _attempt(self, errands: list[Errand]) -> None:
         earlier = [errand.exchange.entry for errand in errands if errand.exchange]
-        encoded: dict[bytes, bytes] = {}
-        batch = [self._prepare(errand, encoded) for errand in errands]
+        with self.courier.sharing_work():
+            batch = [self._prepare(errand) for errand in errands]
         queries = {id(errand.tally): errand.tally.query for errand in errands}.values()
         self._exchanges.run(batch, [model for query in queries for model in query.models], earlier)
         for errand, exchange in zip(errands, batch, strict=True):
@@ -77,12 +80,16 @@ class Fleet:
             if times > 1:
                 raise RunError(f"the strategy asked {device} {times} things at once")
 
-    def _errand(self, device: str, tally: Tally) -> Errand:
-        models, number = tally.query.models, self._queries_asked[device]
+    def _errands(self, tally: Tally) -> list[Errand]:
+        models = self.courier.rounded(tally.query.models) if tally.query.devices else []
+        return [self._errand(device, tally, models) for device in tally.query.devices]
+
+    def _errand(self, device: str, tally: Tally, models: list[Model]) -> Errand:
+        number = self._queries_asked[device]
         self._queries_asked[device] += 1
         forget = bool(models) and not self._models_named[device]  # those of earlier rounds
         charged = self._charged(device, models, items_of(type(tally.query.task).__name__)[0])
-        return Errand(device, tally, number, forget, charged)
+        return Errand(device, tally, models, number, forget, charged)
 
     def _charged(self, device: str, models: Sequence[Model], item: str) -> list[Model]:
         """The formula charges every download for training, and a candidate once in a round."""
@@ -91,7 +98,7 @@ class Fleet:
         named.update(new)
         return {"weight_values": list(models), "candidates": list(new.values())}.get(item, [])
 
-    def _prepare(self, errand: Errand, encoded: dict[bytes, bytes]) -> Exchange:
+    def _prepare(self, errand: Errand) -> Exchange:
         # `accept` must not hold the errand: in a cycle, each round's vectors would wait for the collector.
         device, tally = errand.device, errand.tally
         query, shape = tally.query, tally.shape
@@ -102,8 +109,8 @@ class Fleet:
                 errand.number,
                 member.version,
                 query.task,
-                [model.digests.model for model in query.models],
-                member.stock.supply(query.models, errand.forget, encoded),
+                [model.digests.model for model in errand.models],
+                member.stock.supply(errand.models, errand.forget, self.courier),
                 errand.forget,
             )
 
@@ -118,8 +125,9 @@ class Fleet:
             task,
             work,
             accept,
-            models=[Named.of(model) for model in query.models],
+            models=[Named.of(model) for model in errand.models],
             charged={model.digests.model: model.mask.active for model in errand.charged},
             values_up=(shape.values or shape.numbers) if items_of(task)[1] in TERMS else 0,
-            reply_limit=shape.values * VALUE_BYTES + (shape.numbers + shape.counts) * (NUMBER_BYTES + 1),
+            reply_limit=self.courier.codec.most_bytes(shape.sizes)
+            + (shape.numbers + shape.counts) * (NUMBER_BYTES + 1),
         )

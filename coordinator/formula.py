@@ -10,13 +10,12 @@ from coordinator.store import Store
 class Formula:
     """Takes a run's entries in order."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self) -> None:
         self._active: dict[tuple[str, int], int] = {}
         self._round = -1
         self._models_named: defaultdict[str, set[str]] = defaultdict(set)
 
-    def values(self, entry: Entry) -> tuple[int, int]:
+    def values(self, entry: Entry, store: Store) -> tuple[int, int]:
         """How many values it charges for the exchange, down and up."""
         if entry.superseded or not entry.models:
             return 0, 0
@@ -26,17 +25,19 @@ class Formula:
         named = self._models_named[entry.device]
         new = {model for model in entry.models if model.model not in named}
         named.update(model.model for model in new)
-        one_model = self._kept(entry.models[0])  # |W|·(1 − s)
+        one_model = self._kept(entry.models[0], store)  # |W|·(1 − s)
         down_item, up_item = items_of(entry.task)
-        down = {"weight_values": one_model, "candidates": sum(map(self._kept, new))}.get(down_item, 0)
+        down = {"weight_values": one_model, "candidates": sum(self._kept(one, store) for one in new)}.get(
+            down_item, 0
+        )
         if up_item == "losses":
             return down, 2 if entry.task == "Violation" else len(entry.models)
         return down, one_model if up_item in ("weight_values", "endpoint_gradients", "candidates") else 0
 
-    def _kept(self, named: Named) -> int:
+    def _kept(self, named: Named, store: Store) -> int:
         key = named.mask, named.size
         if key not in self._active:
-            mask = self._store.mask(named)
+            mask = store.mask(named)
             if mask is None:
                 raise RunError(f"the ledger names mask {named.mask}, which the run does not have")
             self._active[key] = mask.active

@@ -1,15 +1,16 @@
 """The ledger's entries: one for each exchange, written from the messages as they really were."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import msgspec
 
 from learn.model import Model
 from wire.codec import NUMBER_BYTES, VALUE_BYTES
-from wire.messages import Answer, Delivery, Result
+from wire.messages import Answer, Delivery, Joined, Result
 from wire.meter import Traffic
+from wire.vitals import Vitals
 
 # Every byte belongs to one of these. The formula has a term for each of the first four.
 TERMS = {
@@ -25,6 +26,8 @@ ITEMS = (
     "model_graph",
     "final_download",
     "scaling",
+    "secure_aggregation",
+    "monitoring",
     "control",
     "mqtt_framing",
     "keep_alive",
@@ -57,6 +60,7 @@ class Side(msgspec.Struct, omit_defaults=True):
 
     packets: int = 0  # bytes of the MQTT packets that carry it
     items: dict[str, int] = {}  # the same bytes, itemised
+    values: int = 0  # that the formula charges, and that it carried
     skipped: int = 0  # values that the formula charges, but that did not travel
 
 
@@ -87,11 +91,15 @@ class Entry(msgspec.Struct, kw_only=True):
     continues: bool = False
     bound: int = 0  # if lost: the most that it can have cost
     gradient_evaluations: int = 0
+    seconds: float = 0.0  # from the request to the last sign of the device's work on it
+    trouble: str = ""  # why it failed
+    vitals: Vitals | None = None
 
 
 def request_side(
-    task: str, sizes: tuple[int, int], deliveries: Sequence[Delivery], charged: Collection[bytes]
+    task: str, sizes: tuple[int, int], deliveries: Sequence[Delivery], charged: Mapping[bytes, int]
 ) -> Side:
+    """`charged`: the values that the formula charges, by model."""
     contents: Counter[str] = Counter()
     for delivery in deliveries:
         contents["model_graph"] += len(delivery.graph or b"")
@@ -101,20 +109,28 @@ def request_side(
         item = items_of(task)[0]
         again = item in TERMS and delivery.model not in charged
         contents["repeats" if again else item] += len(delivery.weights or b"")
-    return _side(sizes, contents)
+    side, sent = _side(sizes, contents), {one.model for one in deliveries if one.weights is not None}
+    side.values = sum(values for model, values in charged.items() if model in sent)
+    side.skipped = sum(values for model, values in charged.items() if model not in sent)
+    return side
 
 
-def reply_side(task: str, sizes: tuple[int, int], answer: Answer, accepted: bool) -> Side:
+def reply_side(task: str, sizes: tuple[int, int], answer: Answer, accepted: bool, values: int) -> Side:
+    """An answer is accepted only if it decodes to exactly the `values` that the formula charges."""
     contents: Counter[str] = Counter()
     if isinstance(answer, Result):
         contents[items_of(task)[1] if accepted else "repeats"] = len(answer.vector or answer.numbers)
-    return _side(sizes, contents)
+        contents["monitoring"] = len(answer.vitals)
+    elif isinstance(answer, Joined):
+        contents["monitoring"] = len(answer.board.encode())
+    side = _side(sizes, contents)
+    side.values, side.skipped = (values, 0) if accepted else (0, values)
+    return side
 
 
 def _side(sizes: tuple[int, int], contents: Counter[str]) -> Side:
     payloads, packets = sizes
-    contents["control"] += (
-        payloads - contents.total()
-    )  # the message's own fields, and the frames' headers and tags
+    # The message's own fields, and the frames' headers and tags.
+    contents["control"] += payloads - contents.total()
     contents["mqtt_framing"] = packets - payloads
     return Side(packets, dict(+contents))

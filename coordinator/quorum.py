@@ -30,6 +30,7 @@ class Errand:
 
     device: str
     tally: Tally
+    models: list[Model]  # the query's, as the codec rounds them
     number: int  # among the device's queries of this round
     forget: bool
     charged: list[Model]  # whose download the formula charges

@@ -1,10 +1,12 @@
 """Every setting of a run. docs/recipes.md explains the keys."""
 
+import math
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
+from wire.codec import Coarseness, CodecName, Coding
 from wire.tasks import Rate, Size, Training
 
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -30,13 +32,20 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     validation: bool = False
     features: bool = False
     dataset: str | None = None  # which of a board's data sets; None: the one that fits
+    shots: Count = 0  # labelled windows of each class that a held-out subject fine-tunes on
     scaling: Literal["none", "pooled", "device"] = "pooled"
 
     # Model
     model: str = "paper-cnn"
     width: Annotated[int, Meta(ge=1, le=65_536)] | None = None
     init: str | None = None  # an earlier run's folder
-    codec: Literal["float32"] = "float32"
+
+    # Link
+    codec: CodecName = "float32"
+    step_up: Coarseness = 1.0
+    step_down: Coarseness = 1.0
+    device_budget: Annotated[int, Meta(ge=0, le=2**50)] = 0  # bytes; 0: none
+    monitor: bool = True
 
     # Rounds and local training
     rounds: Count = 50
@@ -47,6 +56,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     batch: Size = 32
     optimiser: Literal["adam", "sgd"] = "adam"
     learning_rate: Rate = 1e-3
+    final_rate: Share = 1.0  # of `learning_rate`, which falls to it along a cosine
     penalty: Rate = 0.0
     proximal: Rate = 0.0
     fine_tune_epochs: Count = 0
@@ -79,6 +89,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     wait_limit: Seconds = 86_400.0
 
     secure_aggregation: bool = False
+    secure_minimum: Annotated[int, Meta(ge=3, le=1_000_000)] = 3
 
     def __post_init__(self) -> None:
         if self.secure_aggregation:
@@ -93,6 +104,24 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             raise ValueError(f"`curve_steps` times `descent_steps` may be at most {_MOST_STEPS}")
         if self.rounds == 0 and self.fine_tune_epochs == 0:
             raise ValueError("with no `rounds` and no `fine_tune_epochs` nothing would be trained")
+
+    @property
+    def coding(self) -> Coding:
+        return (
+            Coding(self.codec, self.step_up, self.step_down) if self.codec == "delta" else Coding(self.codec)
+        )
+
+    def in_round(self, number: int) -> "Recipe":
+        """With that round's learning rate. The rounds that extend a run have a cosine of their own."""
+        planned = self.planned_rounds or self.rounds
+        first, last = (1, planned) if number <= planned else (planned + 1, self.rounds)
+        cosine = (1 + math.cos(math.pi * (number - first) / max(last - first, 1))) / 2
+        share = self.final_rate + (1 - self.final_rate) * cosine
+        return (
+            self
+            if self.final_rate == 1
+            else msgspec.structs.replace(self, learning_rate=self.learning_rate * share)
+        )
 
     def training(self, *, epochs: int | None = None, proximal: float = 0.0) -> Training:
         return Training(

@@ -21,9 +21,12 @@ FILE_NAME = "report.json"
 
 
 class Term(msgspec.Struct):
+    """In bytes. `sent` is measured; the others are at the formula's price for a value."""
+
     formula: int
     sent: int
     skipped: int
+    covered: int  # by what was sent. With `skipped` it makes up `formula`, under any codec
 
 
 class Bytes(msgspec.Struct, kw_only=True):
@@ -46,7 +49,10 @@ class Bytes(msgspec.Struct, kw_only=True):
             weights_skipped=total.skipped["weight_values"],
             wire=total.wire,
             formula_extended=total.formula.total(),
-            terms={term: Term(total.formula[term], total.items[term], total.skipped[term]) for term in TERMS},
+            terms={
+                term: Term(total.formula[term], total.items[term], total.skipped[term], total.sent[term])
+                for term in TERMS
+            },
             items={item: total.items[item] for item in ITEMS},
             tls=accounts.tls,
             unknown_bound=accounts.unknown_bound,
@@ -112,7 +118,9 @@ def make_report(store: Store) -> Report:
         accuracy_before_fine_tuning=_summarise(scores.shared, scored),
         accuracy_held_out=_summarise(scores.final, held_out),
         missing_devices=[
-            device for device in (tested if setup.recipe.rounds else trained) if device not in scores.final
+            device
+            for device in (tested if setup.recipe.rounds or setup.recipe.shots else trained)
+            if device not in scores.final
         ],
         flagged_devices=store.fact("flagged", dict[str, str]) or {},
         sparsity=(dense - nonzero) / (dense or 1),

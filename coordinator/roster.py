@@ -58,7 +58,10 @@ class Roster:
 
     @property
     def revoked(self) -> set[str]:
-        return set(filter(self._switchboard.presence.is_revoked, self.enrolled))
+        """Those who will not come back: revoked, or out of budget."""
+        return (
+            set(filter(self._switchboard.presence.is_revoked, self.enrolled)) | self._exchanges.out_of_budget
+        )
 
     def gather(self, expected: Expected) -> None:
         """Waits until enough devices have joined. More may join at any time."""
@@ -127,6 +130,7 @@ class Roster:
             self.drop(device)
             self._turned_away.pop(device, None)
         waiting = presence.present - presence.busy - self.joined.keys() - self._turned_away.keys()
+        waiting -= self._exchanges.out_of_budget
         batch = [self._invite(device) for device in sorted(waiting)]
         if batch:
             self._exchanges.run(batch)
@@ -148,7 +152,9 @@ class Roster:
             if not answer.train_records + answer.test_records:
                 raise ProtocolError("its recordings are too short for a single window")
             origins = tuple(digest.hex() for digest in answer.origins)
-            enrolment = Enrolment(answer.train_records, answer.test_records, answer.snapshot.hex(), origins)
+            enrolment = Enrolment(
+                answer.train_records, answer.test_records, answer.snapshot.hex(), origins, answer.board
+            )
             earlier = self.enrolled.get(device, enrolment)
             if earlier.snapshot and earlier.snapshot != enrolment.snapshot:
                 raise ProtocolError("its data is not what it started this run with")
@@ -157,8 +163,16 @@ class Roster:
             version = self._versions.get(device, 0)
             self.joined[device] = Member(Stock(answer.held), version if version in answer.versions else 0)
 
-        welcome = msgspec.structs.replace(self._welcome, counted_to=self._exchanges.counted_to.get(device))
-        return self._exchanges.prepare(device, "Welcome", welcome, accept)
+        exchanges = self._exchanges
+        left = (
+            max(exchanges.budget - exchanges.spending.of(device, time.time()), 0)
+            if exchanges.budget
+            else None
+        )
+        welcome = msgspec.structs.replace(
+            self._welcome, allowance=left, counted_to=exchanges.counted_to.get(device)
+        )
+        return exchanges.prepare(device, "Welcome", welcome, accept)
 
 
 def _listed(names: Iterable[str], most: int = 40) -> str:

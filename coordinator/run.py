@@ -22,6 +22,7 @@ from coordinator.strategies.base import State, Strategy
 from coordinator.strategies.queries import drive
 from coordinator.strategies.scoring import Scores, fine_tune_and_score
 from coordinator.switchboard import Switchboard
+from export.template import dense_kernel_size
 from learn.model import Model
 from replay.durable import write_atomically
 from wire.messages import Welcome
@@ -45,7 +46,8 @@ def write_report(store: Store, folder: Path) -> report.Report:
 
 def welcome_to(setup: Setup) -> Welcome:
     recipe, task = setup.recipe, msgspec.to_builtins(setup.task)
-    return Welcome(setup.run, task, recipe.dataset, recipe.split, recipe.validation, recipe.seed)
+    data = recipe.dataset, recipe.split, recipe.validation
+    return Welcome(setup.run, task, *data, recipe.seed, recipe.coding, recipe.monitor, recipe.shots)
 
 
 def train(
@@ -71,6 +73,7 @@ def train(
     if done is not None:
         log.info("resuming after round %d", done)
         exchanges.round = done + 1
+        switchboard.allow_for(store.longest_seconds())
     if is_scored(store):
         roster.gather(expected)
         _dismiss(roster, store)
@@ -88,7 +91,7 @@ def train(
     if done is None:
         fleet.begin_round(0)
         state = drive(strategy.start(state.models[0]), fleet.ask)
-        dense = state.models[0].kernel_size
+        dense = dense_kernel_size(state.models[0].graph)
         store.commit_round(
             0, 0, state, devices=roster.enrolled, flagged=fleet.flagged, dense_kernel_size=dense
         )
@@ -116,6 +119,8 @@ def train(
         state = run_round(number)
         if not isinstance(state, State):
             raise RunError(f"{strategy_class.__name__}.round must return a State, not {type(state).__name__}")
+        if number == recipe.rounds:  # so that what is stored and exported is what the devices are tested on
+            state = replace(state, models=[fleet.courier.rounded([model])[0] for model in state.models])
         seconds = time.monotonic() - started
         store.commit_round(number, seconds, state, devices=roster.enrolled, flagged=fleet.flagged)
         phase, loss, sent = str(state.notes.get("phase", "")), _loss(state), exchanges.message_bytes
@@ -150,7 +155,7 @@ def _check_fleet(roster: Roster, setup: Setup) -> None:
     tested = {device for device, enrolment in roster.enrolled.items() if enrolment.test_records}
     if not records:
         raise RunError("none of the devices has training windows")
-    if not setup.recipe.rounds and not tested & records.keys():
+    if not (setup.recipe.rounds or setup.recipe.shots) and not tested & records.keys():
         raise RunError(
             f"{setup.task.name} tests only subjects who never train, so local training has no score"
         )

@@ -21,7 +21,7 @@ from replay.task import Task
 FORMAT_VERSION = 1
 FILE_NAME = "run.db"
 
-_JSON_COLUMNS = ("models", "down", "up", "traffic")
+_JSON_COLUMNS = ("models", "down", "up", "traffic", "vitals")
 _COLUMNS = Entry.__struct_fields__
 _SCHEMA = f"""
 BEGIN;
@@ -33,7 +33,7 @@ CREATE TABLE masks (digest TEXT, size INTEGER, bits BLOB NOT NULL, PRIMARY KEY (
 CREATE TABLE ledger (
     exchange INTEGER PRIMARY KEY, round INTEGER, device TEXT, task TEXT, time REAL, outcome TEXT,
     superseded INTEGER, session INTEGER, models TEXT, down TEXT, up TEXT, traffic TEXT,
-    continues INTEGER, bound INTEGER, gradient_evaluations INTEGER
+    continues INTEGER, bound INTEGER, gradient_evaluations INTEGER, seconds REAL, trouble TEXT, vitals TEXT
 );
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
@@ -58,6 +58,7 @@ class Enrolment(msgspec.Struct, frozen=True):
     test_records: int
     snapshot: str  # empty once any data is welcome again
     origins: tuple[str, ...] = ()  # digests of the imported files that it trains on
+    board: str = ""  # what it says it is
 
 
 class Round(msgspec.Struct):
@@ -134,8 +135,8 @@ class Store:
         last: int | None = self._database.execute("SELECT max(number) FROM rounds").fetchone()[0]
         return last
 
-    def rounds(self) -> list[Round]:
-        rows = self._database.execute("SELECT * FROM rounds WHERE number > 0 ORDER BY number")
+    def rounds(self, after: int = 0) -> list[Round]:
+        rows = self._database.execute("SELECT * FROM rounds WHERE number > ? ORDER BY number", (after,))
         return [Round(number, seconds, msgspec.json.decode(notes)) for number, seconds, notes in rows]
 
     def state(self) -> State:
@@ -166,8 +167,9 @@ class Store:
                 "UPDATE ledger SET superseded = 1 WHERE round > ? AND task != 'Welcome'", (number,)
             )
 
-    def entries(self) -> Iterator[Entry]:
-        for row in self._database.execute(f"SELECT {', '.join(_COLUMNS)} FROM ledger ORDER BY exchange"):
+    def entries(self, after: int = 0) -> Iterator[Entry]:
+        query = f"SELECT {', '.join(_COLUMNS)} FROM ledger WHERE exchange > ? ORDER BY exchange"
+        for row in self._database.execute(query, (after,)):
             fields = dict(zip(_COLUMNS, row, strict=True))
             fields |= {name: msgspec.json.decode(str(fields[name])) for name in _JSON_COLUMNS}
             yield msgspec.convert(fields, Entry, strict=False)
@@ -184,6 +186,10 @@ class Store:
         """By device: the session and exchange of its latest reply."""
         query = "SELECT device, session, max(exchange) FROM ledger WHERE traffic != 'null' GROUP BY device"
         return {device: (session, exchange) for device, session, exchange in self._database.execute(query)}
+
+    def longest_seconds(self) -> dict[str, float]:
+        """By device: the longest that it was seen to work on one request."""
+        return dict(self._database.execute("SELECT device, max(seconds) FROM ledger GROUP BY device"))
 
     def _set_facts(self, facts: dict[str, object]) -> None:
         rows = ((name, _json(value)) for name, value in facts.items())

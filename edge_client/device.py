@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from edge_client import health
 from edge_client.memory import RunMemory
 from edge_client.memory_limit import TOO_LARGE
 from edge_client.shelf import Shelf
@@ -17,12 +19,15 @@ from edge_client.work import Worker, release_engines
 from export.board.calibration import activation_ranges
 from learn import seeds
 from learn.errors import LearnError
+from learn.layout import Floats
 from learn.model import DIGEST_BYTES, Model
 from replay.errors import DataError
 from replay.origins import trained_origins
 from replay.shard import Shard
 from replay.splits import Split, split
 from replay.task import Task
+from wire import tasks
+from wire.codec import Codec
 from wire.errors import ProtocolError
 from wire.messages import (
     MAX_ORIGINS,
@@ -36,6 +41,7 @@ from wire.messages import (
     Welcome,
     Work,
 )
+from wire.vitals import MOST_TESTED, Vitals
 
 log = logging.getLogger("sparsefleet.device")
 
@@ -43,7 +49,8 @@ log = logging.getLogger("sparsefleet.device")
 @dataclass
 class _Membership:
     session: int
-    seed: int
+    welcome: Welcome
+    codec: Codec
     worker: Worker
     memory: RunMemory
 
@@ -100,31 +107,47 @@ class Device:
         same_run = earlier is not None and earlier.memory.run == welcome.run
         memory = earlier.memory if earlier and same_run else RunMemory(welcome.run, self._scratch)
         shard = memory.snapshot(lambda: self._load_data(task, welcome.dataset).for_task(task))
-        windows = split(shard, task, welcome.split, welcome.seed, welcome.validation)
+        windows = split(shard, task, welcome.split, welcome.seed, welcome.validation, welcome.shots)
         origins = trained_origins(shard, MAX_ORIGINS)
 
         def keep(model: Model) -> None:
-            examples = windows.train.x if len(windows.train) else windows.test.x
+            examples = windows.tuning.x if len(windows.tuning) else windows.test.x
             ranges = activation_ranges(model, examples)
             trained = Trained(model, task, ranges, welcome.run, welcome.split, welcome.seed, origins)
             self._on_model(self._state.keep(trained), windows)
 
         worker = Worker(windows, self._threads, keep, lambda run: self._state.trained_in(run).model)
-        self._membership = _Membership(session, welcome.seed, worker, memory)
+        self._membership = _Membership(session, welcome, welcome.coding.codec(), worker, memory)
         train, test = len(windows.train), len(windows.test)
         log.info("joined run %s with %d training and %d test windows", welcome.run, train, test)
-        fields = train, test, _digest(windows), self._shelf.holdings(), memory.versions
+        board = health.board_name() if welcome.monitor else ""
+        fields = train, test, _digest(windows), self._shelf.holdings(), memory.versions, board
         return JoinedWithOrigins(*fields, list(map(bytes.fromhex, origins))) if origins else Joined(*fields)
 
     def _work(self, membership: _Membership, exchange: int, work: Work) -> Result:
         memory = membership.memory.accepted(work.version)
-        random = seeds.generator(membership.seed, work.round, work.query, self.name)
-        outcome = membership.worker.perform(work.task, self._shelf.take(work), memory, random)
+        random = seeds.generator(membership.welcome.seed, work.round, work.query, self.name)
+        started, models = time.monotonic(), self._shelf.take(work, membership.codec)
+        outcome = membership.worker.perform(work.task, models, memory, random)
+        vector = vitals = b""
+        if outcome.vector is not None:
+            vector = _encoded(outcome.vector, work.task, models[0], membership.codec)
+        if membership.welcome.monitor and work.task.returns == "weights" and hasattr(work.task, "training"):
+            milliseconds = round(1000 * (time.monotonic() - started))
+            score = membership.worker.spot_check(models[0], MOST_TESTED)
+            vitals = Vitals(milliseconds, health.peak_memory_mb(), health.celsius(), *score).pack()
         if outcome.memory:
             membership.memory.propose(exchange, outcome.memory)
         log.info("round %d: %s done", work.round, type(work.task).__name__)
         version = exchange if outcome.memory else work.version
-        return Result(version, outcome.gradient_evaluations, outcome.vector, outcome.numbers, outcome.counts)
+        return Result(version, outcome.gradient_evaluations, vector, outcome.numbers, vitals, outcome.counts)
+
+
+def _encoded(vector: Floats, task: tasks.DeviceTask, model: Model, codec: Codec) -> bytes:
+    if task.returns == "weights" and not codec.exact:
+        vector = vector - model.weights
+    carrier = model.carrier(dense=task.returns == "dense gradient")
+    return codec.encode_result(carrier.kept(vector), carrier.sizes(model.graph.layout))
 
 
 def _digest(windows: Split) -> bytes:

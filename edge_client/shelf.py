@@ -3,7 +3,8 @@
 from learn.mask import Mask
 from learn.model import Model, load_graph
 from learn.scaler import Scaler
-from wire.codec import decode_values
+from wire.codec import Codec
+from wire.codec.floats import Held
 from wire.errors import ProtocolError
 from wire.messages import MAX_MODELS_HELD, Delivery, Holding, Work
 
@@ -15,7 +16,7 @@ class Shelf:
     def holdings(self) -> list[Holding]:
         return [Holding(*model.digests) for model in self._models.values()]
 
-    def take(self, work: Work) -> list[Model]:
+    def take(self, work: Work, codec: Codec) -> list[Model]:
         """Shelves what the request delivers, and returns the models that it names."""
         if work.forget:  # also makes room, should an earlier round have filled the shelf
             needed = {*work.models, *(delivery.base for delivery in work.deliveries)}
@@ -23,7 +24,7 @@ class Shelf:
         if len(self._models) + len(work.deliveries) > MAX_MODELS_HELD:
             raise ProtocolError(f"a round may not use more than {MAX_MODELS_HELD} models")
         for delivery in work.deliveries:
-            self._models[delivery.model] = self._assemble(delivery)
+            self._models[delivery.model] = self._assemble(delivery, codec)
         named = [self._get(digest) for digest in work.models]
         if work.forget:
             self._models = {model.digests.model: model for model in named}
@@ -34,18 +35,22 @@ class Shelf:
             raise ProtocolError(f"model {digest.hex()} is not on this device")
         return self._models[digest]
 
-    def _assemble(self, delivery: Delivery) -> Model:
+    def _assemble(self, delivery: Delivery, codec: Codec) -> Model:
         def base() -> Model:
             return self._get(delivery.base or b"")
 
         graph = base().graph if delivery.graph is None else load_graph(delivery.graph)
-        size = graph.layout.size
-        mask = base().mask if delivery.mask is None else Mask.from_blob(delivery.mask, size)
+        held = Held(base().weights, base().mask.keep) if delivery.graph is None else None
+        if delivery.mask is None:
+            mask = base().mask
+        else:
+            mask = Mask(codec.decode_mask(delivery.mask, graph.layout.size, held))
         scaler = base().scaler if delivery.scaler is None else Scaler(delivery.scaler)
         if delivery.weights is None:
             weights = base().weights
         else:
-            weights = decode_values(delivery.weights, size, mask.positions)
+            older = mask.kept(held.weights) if held and codec.uses_held else None
+            weights = mask.spread(codec.decode(delivery.weights, mask.sizes(graph.layout), older))
         model = Model(graph, weights, mask, scaler)
         if model.digests.model != delivery.model:
             raise ProtocolError(f"model {delivery.model.hex()} does not match its digest")

@@ -1,5 +1,6 @@
 """The tasks, carried out on a device's own windows. Only weights, gradients and totals come out."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -10,14 +11,14 @@ from edge_client.memory import Memory
 from export.board.calibration import activation_ranges
 from learn.curve import Curve
 from learn.engine import Engine
-from learn.layout import Floats
+from learn.layout import Floats, Labels
 from learn.learner import Learner
 from learn.model import Model, load_graph
 from learn.onnx_engine import OnnxEngine
 from learn.scaler import Scaler, moments_of
 from replay.splits import Split
 from wire import tasks
-from wire.codec import encode_numbers, encode_values
+from wire.codec import encode_numbers
 from wire.errors import ProtocolError
 
 
@@ -33,7 +34,7 @@ def release_engines() -> None:
 
 @dataclass
 class Outcome:
-    vector: bytes = b""
+    vector: Floats | None = None  # over all positions
     numbers: bytes = b""
     counts: list[int] = field(default_factory=list)
     memory: Memory | None = None  # None: unchanged
@@ -48,13 +49,13 @@ class Worker:
     ) -> None:
         """`keep` stores the device's personal model, and `kept` reads back the one from a run."""
         self._windows, self._threads, self._keep, self._kept = windows, threads, keep, kept
+        self._scalers: dict[Scaler, Scaler] = {}  # the latest received, and what it is on this device
         self._scaled: tuple[Scaler, Floats] | None = None
 
     def perform(
         self, task: tasks.DeviceTask, models: Sequence[Model], memory: Memory, random: np.random.Generator
     ) -> Outcome:
-        can_train = len(self._windows.train) > 0
-        if not (can_train or isinstance(task, tasks.Evaluate | tasks.FineTune)):
+        if not (len(self._windows.train) or isinstance(task, tasks.Evaluate | tasks.FineTune)):
             raise ProtocolError("this device has no training windows")
         if isinstance(task, tasks.Moments):
             return Outcome(numbers=encode_numbers(moments_of(self._windows.train.x)))
@@ -67,7 +68,7 @@ class Worker:
             return self._evaluate(self._kept(task.personal_from) if task.personal_from else models[0])
         if isinstance(task, tasks.Calibrate):
             return Outcome(numbers=encode_numbers(activation_ranges(models[0], self._windows.train.x)))
-        if isinstance(task, tasks.FineTune) and not (task.training and can_train):
+        if isinstance(task, tasks.FineTune) and not (task.training and len(self._windows.tuning)):
             return self._adopt(models[0])
         settings = getattr(task, "training", task)
         learner = self._learner(models[0], getattr(settings, "penalty", 0))
@@ -83,9 +84,6 @@ class Worker:
         memory: Memory,
         random: np.random.Generator,
     ) -> Outcome:
-        def sparse(vector: Floats) -> bytes:
-            return encode_values(vector, model.mask.positions)
-
         def curve() -> Curve:
             if memory.kept is None or memory.kept.shape != model.weights.shape:
                 raise ProtocolError("a curve needs the weights kept by an earlier Train(keep=True)")
@@ -95,15 +93,15 @@ class Worker:
             case tasks.Train():
                 weights, loss = _train(learner, model, task.training, random)
                 kept = Memory(kept=weights) if task.keep else None
-                return Outcome(sparse(weights), encode_numbers([loss]), memory=kept)
+                return Outcome(weights, encode_numbers([loss]), memory=kept)
             case tasks.FineTune(training=tasks.Training() as training):
                 return self._adopt(model.with_weights(_train(learner, model, training, random)[0]))
             case tasks.TrainAlone():
                 return self._evaluate(model.with_weights(_train(learner, model, task.training, random)[0]))
             case tasks.Probe():
-                return Outcome(encode_values(learner.probe(model.weights, random, task.batch), None))
+                return Outcome(learner.probe(model.weights, random, task.batch))
             case tasks.Gradient():
-                return Outcome(sparse(learner.gradient(model.weights)))
+                return Outcome(learner.gradient(model.weights))
             case tasks.CurveStep():
                 before = curve()
                 for_end, for_control = before.gradients(
@@ -113,35 +111,49 @@ class Worker:
                     path_weight=task.path_weight,
                     stiffness=task.stiffness,
                 )
-                return Outcome(
-                    sparse(for_end), memory=Memory(memory.kept, before.moved(task.rate * for_control))
-                )
+                return Outcome(for_end, memory=Memory(memory.kept, before.moved(task.rate * for_control)))
             case tasks.Centroid():
-                return Outcome(sparse(curve().centroid(model.weights)))
+                return Outcome(curve().centroid(model.weights))
             case tasks.Violation():
                 violations = curve().violations(learner, model.weights, task.tolerance)
                 return Outcome(numbers=encode_numbers([violations[-1], max(violations)]))
         raise AssertionError(task)
 
     def _adopt(self, model: Model) -> Outcome:
-        self._keep(model.with_scaler(model.scaler.for_device(self._windows.train.x)))
+        self._keep(model.with_scaler(self._own_scaler(model)))
         return Outcome()
 
     def _evaluate(self, model: Model) -> Outcome:
-        test, classes = self._windows.test, model.graph.classes
-        confusion = np.zeros((classes, classes), np.int64)
-        if len(test):
-            windows = model.scaler.for_device(self._windows.train.x).apply(test.x)
-            confusion = Learner(self._engine(model), windows, test.y, model.mask).confusion(
-                model.weights, classes
-            )
+        confusion = self._confusion(model, slice(None))
         return Outcome(counts=[*confusion.ravel().tolist(), model.kernel_zeros])
 
+    def spot_check(self, model: Model, most: int) -> tuple[int, int]:
+        """How many of at most so many test windows, evenly spaced, the model gets right, and of how many."""
+        confusion = self._confusion(
+            model, slice(None, None, max(math.ceil(len(self._windows.test) / most), 1))
+        )
+        return int(confusion.trace()), int(confusion.sum())
+
+    def _confusion(self, model: Model, part: slice) -> Labels:
+        test, classes = self._windows.test, model.graph.classes
+        if not len(test):
+            return np.zeros((classes, classes), np.int64)
+        learner = Learner(
+            self._engine(model), self._own_scaler(model).apply(test.x[part]), test.y[part], model.mask
+        )
+        return learner.confusion(model.weights, classes)
+
     def _learner(self, model: Model, penalty: float) -> Learner:
-        train = self._windows.train
-        if self._scaled is None or self._scaled[0] != model.scaler:
-            self._scaled = model.scaler, model.scaler.for_device(train.x).apply(train.x)
-        return Learner(self._engine(model), self._scaled[1], train.y, model.trainable, penalty)
+        # On a device that trains, these are its training windows.
+        windows, scaler = self._windows.tuning, self._own_scaler(model)
+        if self._scaled is None or self._scaled[0] != scaler:
+            self._scaled = scaler, scaler.apply(windows.x)
+        return Learner(self._engine(model), self._scaled[1], windows.y, model.trainable, penalty)
+
+    def _own_scaler(self, model: Model) -> Scaler:
+        if model.scaler not in self._scalers:
+            self._scalers = {model.scaler: model.scaler.for_device(self._windows.tuning.x)}
+        return self._scalers[model.scaler]
 
     def _engine(self, model: Model) -> Engine:
         return _engine(model.graph.blob, self._threads)

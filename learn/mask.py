@@ -1,12 +1,15 @@
 """Which weights of a model are kept."""
 
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from learn.errors import LearnError
-from learn.layout import Bools, Floats
+from learn.layout import Bools, Floats, Layout
+
+Float = TypeVar("Float", np.float32, np.float64)
 
 
 class Mask:
@@ -43,6 +46,23 @@ class Mask:
     @cached_property
     def _factors(self) -> Floats:
         return self.keep.astype(np.float32)
+
+    def sizes(self, layout: Layout) -> NDArray[np.intp]:
+        """How many weights of each tensor are kept."""
+        if layout.size != self.size:
+            raise LearnError(f"a mask of {self.size:,} weights does not fit {layout.size:,}")
+        return np.array([np.count_nonzero(self.keep[span]) for _, span in layout.spans()])
+
+    def kept(self, vector: Floats) -> Floats:
+        return vector if self.positions is None else vector.take(self.positions)
+
+    def spread(self, kept: NDArray[Float]) -> NDArray[Float]:
+        """The inverse of `kept`, with zeros at the removed positions."""
+        if self.positions is None:
+            return kept
+        vector = np.zeros(self.size, kept.dtype)
+        vector[self.positions] = kept
+        return vector
 
     def apply(self, vector: Floats) -> Floats:
         """Zeroes the removed positions, in place."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from learn.errors import LearnError
 from learn.graph import Graph
+from learn.layout import Floats
 from learn.mask import Mask
 from learn.scaler import Scaler
 
@@ -38,10 +39,15 @@ class _Stored(msgspec.Struct):
     mask: bytes
     scaler: bytes
     weights: bytes
+    pace: list[float] = []
 
 
 class Model:
-    """Immutable. The weights are float32, and zero wherever the mask removes them."""
+    """Immutable. The weights are float32, and zero wherever the mask removes them.
+
+    `pace` is how far each tensor moved in its last change, as a root mean square; 0 if unknown. It tells
+    a codec how finely to round, and is no part of the digest.
+    """
 
     def __init__(
         self,
@@ -49,6 +55,7 @@ class Model:
         weights: NDArray[np.floating],
         mask: Mask | None = None,
         scaler: Scaler | None = None,
+        pace: Floats | None = None,
     ) -> None:
         size = graph.layout.size
         self.graph, self.mask, self.scaler = graph, mask or Mask.dense(size), scaler or Scaler()
@@ -60,18 +67,38 @@ class Model:
             raise LearnError("training diverged: the weights are no longer finite; lower the learning rate")
         self.weights += 0.0  # turns −0 into 0, so that equal models have equal digests
         self.weights.flags.writeable = False
+        self.pace = np.zeros(len(graph.layout.tensors), np.float32) if pace is None else pace
         self.masked_from: bytes | None = None  # digest of weights that the mask alone turns into these
 
     def with_weights(self, weights: NDArray[np.floating]) -> "Model":
-        return Model(self.graph, weights, self.mask, self.scaler)
+        moved = Model(self.graph, weights, self.mask, self.scaler)
+        moved.pace = self.spread_of(moved.weights - self.weights)
+        return moved
+
+    def with_pace(self, pace: Floats) -> "Model":
+        return Model(self.graph, self.weights, self.mask, self.scaler, pace)
 
     def with_scaler(self, scaler: Scaler) -> "Model":
-        return Model(self.graph, self.weights, self.mask, scaler)
+        return Model(self.graph, self.weights, self.mask, scaler, self.pace)
 
     def with_mask(self, mask: Mask) -> "Model":
-        masked = Model(self.graph, self.weights, mask, self.scaler)
+        masked = Model(self.graph, self.weights, mask, self.scaler, self.pace)
         masked.masked_from = self.digests.weights
         return masked
+
+    @cached_property
+    def kept_sizes(self) -> NDArray[np.intp]:
+        return self.mask.sizes(self.graph.layout)
+
+    def carrier(self, *, dense: bool) -> Mask:
+        """The positions that a vector of this model travels with."""
+        return Mask.dense(self.mask.size) if dense else self.mask
+
+    def spread_of(self, vector: Floats) -> Floats:
+        """Each tensor's root mean square over its kept positions, of a vector that is zero elsewhere."""
+        squares = [np.square(vector[span], dtype=np.float64).sum() for _, span in self.graph.layout.spans()]
+        spread: Floats = np.sqrt(np.array(squares) / np.maximum(self.kept_sizes, 1)).astype(np.float32)
+        return spread
 
     @cached_property
     def _part_hashes(self) -> list[bytes]:
@@ -105,9 +132,8 @@ class Model:
 
     def to_bytes(self) -> bytes:
         weights = self.weights.astype("<f4", copy=False).tobytes()
-        stored = _Stored(
-            FORMAT_VERSION, self.sha256, self.graph.blob, self.mask.blob, self.scaler.blob, weights
-        )
+        parts = self.graph.blob, self.mask.blob, self.scaler.blob, weights
+        stored = _Stored(FORMAT_VERSION, self.sha256, *parts, self.pace.tolist())
         return msgspec.msgpack.encode(stored)
 
     @classmethod
@@ -120,7 +146,8 @@ class Model:
         if stored.format != FORMAT_VERSION:
             raise LearnError(f"a stored model has format {stored.format}: upgrade sparsefleet to open it")
         graph = load_graph(stored.graph)
-        model = cls(graph, weights, Mask.from_blob(stored.mask, graph.layout.size), Scaler(stored.scaler))
+        mask, pace = Mask.from_blob(stored.mask, graph.layout.size), np.array(stored.pace, np.float32)
+        model = cls(graph, weights, mask, Scaler(stored.scaler), pace if len(pace) else None)
         if model.sha256 != stored.sha256:
             raise LearnError("a stored model is damaged")
         return model

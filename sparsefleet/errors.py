@@ -17,7 +17,7 @@ class UsageError(Exception):
 USER_ERRORS = (UsageError, DataError, LearnError, LinkError, ModelError, ProtocolError, RunError, OSError)
 
 _MODULES_OF_EXTRA = {
-    "coordinator": ("amqtt", "cryptography", "scipy", "torch"),
+    "coordinator": ("amqtt", "fastapi", "plotly", "prometheus_client", "rich", "scipy", "torch", "uvicorn"),
     "data": ("pandas",),
     "tflite": ("ai_edge_litert",),
 }

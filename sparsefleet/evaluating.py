@@ -56,7 +56,8 @@ def evaluate(
         raise UsageError("--data scores the devices of one simulated run, with no --dataset, fleet or broker")
     last, contenders = _contenders(folders)
     dataset = dataset or last.recipe.dataset
-    recipe = msgspec.structs.replace(last.recipe, dataset=None if data else dataset)
+    # In float32, since every run's model must be scored exactly as it is.
+    recipe = msgspec.structs.replace(last.recipe, dataset=None if data else dataset, codec="float32")
     described = f"{dataset or last.task.name}, held by the devices"
     with open_store(folders[-1]) as earlier:
         enrolled = earlier.fact("devices", dict[str, Enrolment]) or {}

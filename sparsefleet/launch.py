@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from coordinator import run, run_folder
+from coordinator.courier import Courier
 from coordinator.history import history_including
 from coordinator.monitoring.monitor import Monitor
 from coordinator.recipe import Recipe
@@ -20,6 +21,7 @@ from coordinator.strategies.ca_afp import CaAfp
 from coordinator.strategies.fedavg import FedAvg
 from coordinator.switchboard import Switchboard
 from export.user_code import load_object
+from learn.model import Model
 from replay.task import Task
 from sparsefleet import recipes
 from sparsefleet.errors import UsageError, require_extra
@@ -57,6 +59,8 @@ class Launch:
         # The earlier weights fit only their own network and scaling. A resumed run has them already.
         earlier = self._stored.recipe if self._stored else earlier_run(recipe.init)[0].recipe
         inherited = {key: getattr(earlier, key) for key in ("model", "width", "scaling")}
+        if earlier.pruning == "channels":  # or a mask would cut the narrow network as if it were dense
+            inherited["pruning"] = "channels"
         return recipes.load_recipe(name, task, {**inherited, **self._settings})
 
     def claim(self, task: Task, data: str, synthetic: bool) -> contextlib.AbstractContextManager[Store]:
@@ -82,9 +86,16 @@ class Launch:
         if setup.recipe.init and store.last_round() is None:
             with open_store(Path(setup.recipe.init)) as earlier:
                 store.set_facts(history=history_including(earlier))
-        run.train(
-            store, switchboard, expected, strategy, lambda: starting_model(setup.recipe, setup.task), monitor
-        )
+        run.train(store, switchboard, expected, strategy, lambda: _first_model(setup), monitor)
+
+
+def _first_model(setup: Setup) -> Model:
+    recipe, model = setup.recipe, starting_model(setup.recipe, setup.task)
+    if recipe.codec != "delta" or recipe.init or ".py" in recipe.model:  # a user's may come trained
+        return model
+    # Random weights serve as well on a coarse grid, where they cost two bits each.
+    pace = model.spread_of(model.weights) / recipe.step_down
+    return Courier(recipe.coding.codec()).rounded([model.with_pace(pace)])[0]
 
 
 def _strategy(spec: str) -> type[Strategy]:

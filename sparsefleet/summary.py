@@ -71,10 +71,10 @@ def audit_summary(audit: Audit) -> str:
         return f"{name:<20}" + "".join(f"{cell:>15{',' * isinstance(cell, int)}}" for cell in cells)
 
     down, up = (_grouped(audit.accounts, (2,))[(direction,)] for direction in ("down", "up"))
-    lines = [row("bytes", "down", "up", "measured", "skipped", "formula")]
+    lines = [row("bytes", "down", "up", "measured", "as float32", "skipped", "formula")]
     for item, measured in audit.bytes.items.items():
         term = audit.bytes.terms.get(item)
-        charge = (term.skipped, term.formula) if term else ()
+        charge = (term.covered, term.skipped, term.formula) if term else ()
         if measured or any(charge) or not term:
             lines.append(row(item.replace("_", " "), down.items[item], up.items[item], measured, *charge))
     lines += [

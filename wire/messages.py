@@ -5,12 +5,14 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from wire.codec import Coding
 from wire.errors import ProtocolError
 from wire.meter import Traffic
 from wire.tasks import DeviceTask, RunId
 
 MAX_RECORDS = 10_000_000
 MAX_MODELS_HELD = 256
+MAX_BOARD_NAME = 48
 MAX_ORIGINS = 300  # with the most models held, they still fit the limit on a reply
 
 Records = Annotated[int, Meta(ge=0, le=MAX_RECORDS)]
@@ -18,7 +20,7 @@ Natural = Annotated[int, Meta(ge=0, le=2**53)]
 Digest = Annotated[bytes, Meta(min_length=8, max_length=8)]
 
 
-class _Message(Struct, frozen=True, array_like=True):
+class _Message(Struct, frozen=True, array_like=True, omit_defaults=True):
     pass
 
 
@@ -37,10 +39,10 @@ class Delivery(_Message, frozen=True):
 
     model: Digest
     base: Digest | None = None
-    graph: bytes | None = None
+    weights: bytes | None = None
     mask: bytes | None = None
     scaler: bytes | None = None
-    weights: bytes | None = None
+    graph: bytes | None = None
 
 
 class Welcome(_Message, frozen=True, tag=1):
@@ -50,6 +52,10 @@ class Welcome(_Message, frozen=True, tag=1):
     split: Literal["strict", "paper"]
     validation: bool
     seed: Natural
+    coding: Coding = Coding()
+    monitor: bool = False  # say what board this is, and send vitals after each training
+    shots: Natural = 0  # windows of each class that a held-out subject may tune on
+    allowance: Natural | None = None  # bytes that the run may still cost this device, from this request on
     # Session and exchange of the device's last reply that the ledger has: its count goes on from there.
     counted_to: tuple[int, int] | None = None
 
@@ -77,6 +83,7 @@ class Joined(_Message, frozen=True, tag=1):
     snapshot: Digest  # of the windows, so that a resumed run notices other data
     held: Annotated[list[Holding], Meta(max_length=MAX_MODELS_HELD)]
     versions: Annotated[list[Natural], Meta(max_length=8)]
+    board: Annotated[str, Meta(max_length=MAX_BOARD_NAME)]
 
     @property
     def origins(self) -> list[bytes]:
@@ -98,7 +105,8 @@ class Result(_Message, frozen=True, tag=2):
     gradient_evaluations: Natural = 0  # one for each record in each gradient
     vector: bytes = b""
     numbers: bytes = b""
-    counts: list[Natural] = msgspec.field(default_factory=list)
+    vitals: bytes = b""  # see wire.vitals
+    counts: list[Natural] = []
 
 
 class Refusal(_Message, frozen=True, tag=3):

@@ -42,6 +42,10 @@ class Traffic(msgspec.Struct, array_like=True):
     up: Count = msgspec.field(default_factory=Count)
     wrapping: Annotated[int, msgspec.Meta(ge=-(2**48), le=2**48)] = 0  # TLS and WebSocket bytes, both ways
 
+    @property
+    def total(self) -> int:
+        return self.down.total + self.up.total + self.wrapping
+
     def __sub__(self, earlier: "Traffic") -> "Traffic":
         return Traffic(self.down - earlier.down, self.up - earlier.up, self.wrapping - earlier.wrapping)
 

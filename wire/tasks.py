@@ -5,7 +5,7 @@ counts, or nothing. L is the mean cross-entropy on all training windows, with dr
 (penalty/2)·‖w‖².
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
@@ -14,11 +14,15 @@ RunId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{8,32}\Z")]
 Rate = Annotated[float, Meta(ge=0, le=1e6)]
 
 
-class _Task(Struct, frozen=True, array_like=True):
-    pass
+# The vector that a task returns. A lossy codec sends weights as their difference from the model received.
+Returns = Literal["nothing", "weights", "gradient", "dense gradient"]
 
 
-class Training(Struct, frozen=True, array_like=True):
+class _Task(Struct, frozen=True, array_like=True, omit_defaults=True):
+    returns: ClassVar[Returns] = "nothing"
+
+
+class Training(Struct, frozen=True, array_like=True, omit_defaults=True):
     """How to run local epochs. The optimiser starts afresh each time."""
 
     epochs: Size
@@ -36,6 +40,7 @@ class Moments(_Task, frozen=True, tag=1):
 class Train(_Task, frozen=True, tag=2):
     """Vector: the trained weights. Numbers: the mean loss of the last epoch's batches."""
 
+    returns: ClassVar[Returns] = "weights"
     training: Training
     keep: bool = False  # remember the result, for the curve tasks of this round
 
@@ -43,18 +48,21 @@ class Train(_Task, frozen=True, tag=2):
 class Probe(_Task, frozen=True, tag=3):
     """Vector: the gradient on one batch, with dropout off, at pruned positions too."""
 
+    returns: ClassVar[Returns] = "dense gradient"
     batch: Size
 
 
 class Gradient(_Task, frozen=True, tag=4):
     """Vector: the gradient of L."""
 
+    returns: ClassVar[Returns] = "gradient"
     penalty: Rate = 0.0
 
 
 class CurveStep(_Task, frozen=True, tag=5):
     """Moves the control of the curve from the kept weights to the model. Vector: the endpoint gradient."""
 
+    returns: ClassVar[Returns] = "gradient"
     rate: Rate
     tolerance: Rate
     path_weight: Rate
@@ -64,6 +72,8 @@ class CurveStep(_Task, frozen=True, tag=5):
 
 class Centroid(_Task, frozen=True, tag=6):
     """Vector: the mean of the kept weights, the curve's control and the model."""
+
+    returns: ClassVar[Returns] = "weights"
 
 
 class Violation(_Task, frozen=True, tag=7):

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from coordinator.recipe import Recipe
 from coordinator.strategies.base import State, Strategy
 from coordinator.strategies.channel_pruning import check_prunable
 from coordinator.strategies.clustering import cluster_by_updates
@@ -41,7 +42,7 @@ class CaAfp(Strategy):
         return await super().start(model)
 
     async def round(self, state: State, number: int) -> State:
-        recipe = self.recipe
+        recipe = self.recipe.in_round(number)
         warm_up = self._rounds_in(recipe.warm_up_share)
         if number <= warm_up:
             improved = await improve(recipe, state.models[0], self.cohort(number), proximal=0)
@@ -55,7 +56,8 @@ class CaAfp(Strategy):
         updates_left = len(range(number, self._planned + 1, recipe.mask_interval)) if due else 0
         cohort = self.cohort(number)
         clusters = await together(
-            self._train_cluster(state, cluster, cohort, updates_left) for cluster in range(len(state.models))
+            self._train_cluster(recipe, state, cluster, cohort, updates_left)
+            for cluster in range(len(state.models))
         )
         return State(
             [cluster.model for cluster in clusters],
@@ -77,18 +79,16 @@ class CaAfp(Strategy):
         return State([shared] * count, cluster_of, variances)
 
     async def _train_cluster(
-        self, state: State, cluster: int, cohort: list[str], updates_left: int
+        self, recipe: Recipe, state: State, cluster: int, cohort: list[str], updates_left: int
     ) -> _Cluster:
         model, variance, notes = state.models[cluster], state.arrays[f"variance {cluster}"], {}
         if updates_left:
             members = [device for device in self.devices if state.cluster(device) == cluster]
             model, variance, notes["layers"] = await update_mask(
-                self.recipe, model, members, variance, updates_left
+                recipe, model, members, variance, updates_left
             )
         drawn = [device for device in cohort if state.cluster(device) == cluster]
-        improved = await improve(
-            self.recipe, model, drawn, proximal=self.recipe.proximal, outputs=("value", "square")
-        )
+        improved = await improve(recipe, model, drawn, proximal=recipe.proximal, outputs=("value", "square"))
         if mean := improved.trained.mean:
             variance = np.maximum(mean["square"] - mean["value"] ** 2, 0).astype(np.float32)
         return _Cluster(improved.model, variance, notes | improved.notes)

@@ -55,7 +55,7 @@ def remove_channels(
 
     if not keep.all():
         graph, kept = slim_graph(model.graph, channels, keep)
-        model = Model(graph, model.weights[kept], Mask(model.mask.keep[kept]), model.scaler)
+        model = Model(graph, model.weights[kept], Mask(model.mask.keep[kept]), model.scaler, model.pace)
         variance = variance[kept]
     changes = {
         new.name: {"shape": list(new.shape), "pruned": old.size - new.size, "regrown": 0}

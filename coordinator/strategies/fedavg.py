@@ -7,6 +7,6 @@ from coordinator.strategies.improve import improve
 class FedAvg(Strategy):
     async def round(self, state: State, number: int) -> State:
         improved = await improve(
-            self.recipe, state.models[0], self.cohort(number), proximal=self.recipe.proximal
+            self.recipe.in_round(number), state.models[0], self.cohort(number), proximal=self.recipe.proximal
         )
         return State([improved.model], notes={"phase": "training", "clusters": [improved.notes]})

@@ -18,7 +18,9 @@ async def update_mask(
     recipe: Recipe, model: Model, members: Sequence[str], variance: Vector, updates_left: int
 ) -> tuple[Model, Vector, dict[str, Any]]:
     """The newly masked or smaller model, the variance of its weights, and what changed in each layer."""
-    probes = await ask(Query(Probe(recipe.batch), [model], members, outputs=("value", "sign")))
+    needs_gradients = recipe.score_weights[2] > 0 or (recipe.churn > 0 and recipe.pruning == "weights")
+    probed = members if needs_gradients else []
+    probes = await ask(Query(Probe(recipe.batch), [model], probed, outputs=("value", "sign")))
     # Without a probe the other two parts of the score decide, so that the target is still reached.
     nothing = 0 * model.weights
     gradient, sign = probes.mean.get("value", nothing), probes.mean.get("sign", nothing)

@@ -28,7 +28,7 @@ async def fine_tune_and_score(strategy: Strategy, state: State, everyone: Sequen
 
     async def finish(cluster: int, model: Model) -> None:
         # With no rounds the shared model is untrained, and a held-out subject has no model at all.
-        candidates = everyone if recipe.rounds else strategy.devices
+        candidates = everyone if recipe.rounds or recipe.shots else strategy.devices
         members = [device for device in candidates if state.cluster(device) == cluster]
         if recipe.rounds:
             scores.shared.update(await _evaluate(model, members))

@@ -126,6 +126,8 @@ def _checked(keys: Keys, where: str, folder: Path) -> Keys:
             close = difflib.get_close_matches(key.lower(), types, n=1)
             hint = f"did you mean {close[0]}?" if close else "docs/recipes.md lists the keys"
             raise UsageError(f"unknown recipe key {key!r} in {where}; {hint}")
+        if key == "device_budget" and isinstance(value, str):
+            value = _byte_count(value, where)
         try:
             msgspec.convert(value, types[key])
         except msgspec.ValidationError as error:
@@ -135,6 +137,16 @@ def _checked(keys: Keys, where: str, folder: Path) -> Keys:
         is_path = (key in _FILE_KEYS and ".py" in value) or (key == "init" and value)
         checked[key] = str((folder / Path(value).expanduser()).resolve()) if is_path else value
     return checked
+
+
+def _byte_count(text: str, where: str) -> int:
+    """A KB is 1,000 bytes, as on a data plan: a cap must not come out higher than meant."""
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(?:([kKMG])(i?))?B?", text.strip())
+    if not found:
+        raise UsageError(f"device_budget = {text!r} in {where}: give bytes, such as 200KB, 1.5MB or 64KiB")
+    number, prefix, binary = found.groups()
+    unit: int = (1024 if binary else 1000) ** " KMG".index((prefix or " ").upper())
+    return round(float(number) * unit)
 
 
 def _merged(base: Keys, changes: Keys) -> Keys:

@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 import shutil
 import sqlite3
 
@@ -16,10 +17,10 @@ def bump(column, *paths):
     return f"UPDATE ledger SET {column} = json_set({column}, {changes}) {LAST_TRAIN}"
 
 
-@pytest.fixture(scope="module")
-def original(tmp_path_factory):
+@pytest.fixture(scope="module", params=["float32", "delta"])
+def original(tmp_path_factory, request):
     folder = tmp_path_factory.mktemp("audit")
-    small_run(folder)
+    small_run(folder, settings={"codec": request.param})
     return folder
 
 
@@ -36,7 +37,8 @@ def test_sound_ledger_passes(run, capsys):
 @pytest.mark.parametrize(
     ("corruption", "complaint"),
     [
-        (bump("up", "$.items.weight_values"), "but the formula has"),
+        (bump("up", "$.values"), "but the formula has"),
+        (bump("up", "$.items.weight_values"), "cannot take|the items add up to"),
         (bump("down", "$.skipped"), "but the formula has"),
         (bump("down", "$.items.control"), "the items add up to"),
         (bump("down", "$.items.control", "$.packets"), "the device counted"),
@@ -55,7 +57,7 @@ def test_corrupted_ledger_fails_even_without_a_report(run, capsys, corruption, c
     database.executescript(corruption)
     database.close()
     assert main(["audit", str(run)]) == 1
-    assert complaint in capsys.readouterr().err
+    assert re.search(complaint, capsys.readouterr().err)
 
 
 def test_edited_report_fails(run, capsys):

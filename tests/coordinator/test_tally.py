@@ -11,8 +11,10 @@ from coordinator.strategies.clustering import agglomerate
 from coordinator.strategies.queries import Query, ask, drive, together
 from coordinator.tally import Tally
 from learn.errors import LearnError
+from learn.layout import Layout, Tensor
 from learn.mask import Mask
-from wire.codec import encode_numbers
+from learn.model import Model
+from wire.codec import Codec, encode_numbers
 from wire.errors import ProtocolError
 from wire.messages import Result
 from wire.tasks import Train, Training
@@ -20,10 +22,15 @@ from wire.tasks import Train, Training
 RECORDS = {"a": 1, "b": 3, "c": 4}
 
 
+def model_of(keep, weights=0):
+    graph = SimpleNamespace(layout=Layout((Tensor("w", (len(keep),), True),)))
+    return Model(graph, np.broadcast_to(weights, len(keep)), Mask(np.array(keep)))
+
+
 def tally(keep, **options):
-    model = SimpleNamespace(mask=Mask(np.array(keep)))
+    model = model_of(keep)
     query = Query(Train(Training(1, 1, "sgd", 1)), [model], "abc", ("value", "square", "sign"), **options)
-    return Tally(query, RECORDS, channels=1)
+    return Tally(query, RECORDS, 1, Codec())
 
 
 def result(values, loss=0.0):
@@ -89,8 +96,8 @@ def test_clusters_follow_direction_not_length():
 
 
 def test_long_update_is_cut_to_the_bound_and_its_device_flagged():
-    model = SimpleNamespace(mask=Mask(np.array([True, False, True])), weights=np.float32([3, 0, 4]))
-    sums = Tally(Query(Train(Training(1, 1, "sgd", 1)), [model], "ab"), RECORDS, channels=1, bound=0.2)
+    model = model_of([True, False, True], [3, 0, 4])
+    sums = Tally(Query(Train(Training(1, 1, "sgd", 1)), [model], "ab"), RECORDS, 1, Codec(), bound=0.2)
     sums.add("a", result([3, 4.5]))
     sums.add("b", result([3 + 1e20, 4]))
     assert sums.answers().mean["value"] == pytest.approx([3.5, 0, 4.25])

@@ -1,13 +1,11 @@
 import contextlib
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from wire import frames, tasks
 from wire.address import Address, parse_address
-from wire.codec import decode_values, encode_values
 from wire.errors import LinkError, ProtocolError
 from wire.frames import Frame, Kind
 from wire.messages import Delivery, Joined, Reply, Result, Work, decode_reply, decode_request, encode
@@ -19,24 +17,8 @@ WORK = Work(3, 0, 0, tasks.Train(tasks.Training(3, 32, "adam", 1e-3)), [DIGEST],
 REPLY = Reply(Result(vector=bytes(8), counts=[1, 2]), Traffic(Count(9), Count(acks=4)), True)
 
 
-@given(st.integers(0, 2**32), st.integers(1, 500), st.floats(0, 1))
-def test_float32_codec_sends_exactly_the_kept_values(seed, size, density):
-    random = np.random.default_rng(seed)
-    vector, keep = random.normal(size=size).astype(np.float32), random.random(size) < density
-    data = encode_values(vector, np.flatnonzero(keep))
-    assert len(data) == 4 * keep.sum()
-    assert np.array_equal(decode_values(data, size, np.flatnonzero(keep)), np.where(keep, vector, 0))
-
-
-@pytest.mark.parametrize("values", [[1.0], [1.0, 2.0, 3.0], [1.0, np.nan], [np.inf, 1.0]])
-def test_wrong_length_or_non_finite_values_are_refused(values):
-    with pytest.raises(ProtocolError):
-        decode_values(np.float32(values).tobytes(), 2, None)
-
-
 def test_documented_bytes():
     assert Frame(Kind.POLL, 1, 2, 0, 3).pack().hex(" ") == "04 00 00 00 01 00 00 00 02 00 00 00 03"
-    assert encode_values(np.float32([1, 5, -2]), np.array([0, 2])).hex() == "0000803f000000c0"
 
 
 def test_messages_survive_encoding():
@@ -46,7 +28,7 @@ def test_messages_survive_encoding():
 
 def test_absurd_sample_count_is_refused():
     with pytest.raises(ProtocolError):
-        decode_reply(encode(Reply(Joined(10**12, 0, DIGEST, [], []), Traffic(), False)))
+        decode_reply(encode(Reply(Joined(10**12, 0, DIGEST, [], [], ""), Traffic(), False)))
 
 
 @given(
