@@ -10,6 +10,7 @@ import msgspec
 from wire.address import Address, checked_name, fleet_address
 from wire.errors import LinkError
 from wire.login import Login, read_small_file
+from wire.secure.credentials import Credentials
 
 log = logging.getLogger("sparsefleet.link")
 
@@ -27,6 +28,8 @@ class Bundle:
     broker: str
     key: FrameKey = field(repr=False)
     login: Login
+    credentials: Credentials
+    secure_minimum: Annotated[int, msgspec.Meta(ge=0)]  # 0: it also takes part in plain runs
 
     def address(self, override: str | None = None, *, insecure: bool = False) -> Address:
         return fleet_address(self.broker, self.login, override, insecure=insecure)

@@ -27,22 +27,26 @@ def found_with_own_broker(host: str, port: int, listen: str | None = None) -> Fl
         revoked=[],
         revocation_list=authority.revocation_list([]),
     )
-    return Fleet(name=name, broker=_own_url(host, port), own=own)
+    return Fleet(name=name, broker=_own_url(host, port), own=own, signing_key=_new_key())
 
 
 def found_on_shared_broker(address: Address, login: Login) -> Fleet:
     name = _new_name()
     client_context(login)  # a bad certificate should show now, not on a board
-    return Fleet(name=name, broker=str(replace(address, prefix=address.prefix or name)), login=login)
+    broker = str(replace(address, prefix=address.prefix or name))
+    return Fleet(name=name, broker=broker, login=login, signing_key=_new_key())
 
 
-def add(fleet: Fleet, names: Sequence[str], login: Login | None = None) -> None:
+def add(
+    fleet: Fleet, names: Sequence[str], login: Login | None = None, secure_minimum: int | None = None
+) -> None:
+    minimum = fleet.secure_minimum if secure_minimum is None else secure_minimum
     taken = {name.lower(): name for name in fleet.boards}  # some file systems ignore case
     for name in names:
         if other := taken.get(checked_name(name, "board name").lower()):
             raise RunError(f"{other} is enrolled already or named twice; `fleet renew` replaces a bundle")
         taken[name.lower()] = name
-        fleet.boards[name] = _new_board(fleet, name, login)
+        fleet.boards[name] = _new_board(fleet, name, login, minimum)
 
 
 def revoke(fleet: Fleet, names: Sequence[str]) -> None:
@@ -53,11 +57,14 @@ def revoke(fleet: Fleet, names: Sequence[str]) -> None:
         _revoke_certificates(fleet.own, [board.credential for board in boards if board.credential])
 
 
-def renew_boards(fleet: Fleet, names: Sequence[str], login: Login | None = None) -> None:
+def renew_boards(
+    fleet: Fleet, names: Sequence[str], login: Login | None = None, secure_minimum: int | None = None
+) -> None:
     before = dict(fleet.boards)
     revoke(fleet, names)
     for name in dict.fromkeys(names):
-        fleet.boards[name] = _new_board(fleet, name, login or before[name].login)
+        minimum = before[name].secure_minimum if secure_minimum is None else secure_minimum
+        fleet.boards[name] = _new_board(fleet, name, login or before[name].login, minimum)
 
 
 def renew_own_broker(fleet: Fleet, host: str | None, port: int | None, listen: str | None) -> None:
@@ -84,17 +91,23 @@ def _new_name() -> str:
     return f"fleet-{secrets.token_hex(4)}"
 
 
-def _new_board(fleet: Fleet, name: str, login: Login | None) -> Board:
-    key = secrets.token_bytes(KEY_BYTES)
+def _new_key() -> bytes:
+    return secrets.token_bytes(KEY_BYTES)
+
+
+def _new_board(fleet: Fleet, name: str, login: Login | None, secure_minimum: int) -> Board:
+    if not fleet.signing_key:
+        raise RunError("this is a delegated copy, which cannot enrol boards: use the fleet's own folder")
+    board = Board(key=_new_key(), secure_minimum=secure_minimum)
     if fleet.own:
         if login:
             raise RunError("this fleet has its own broker, which needs no --login")
         # The suffix keeps the access rules of a name that is enrolled again from its old certificate.
         identity = f"{name}.{secrets.token_hex(4)}"
-        return Board(key=key, credential=Authority(fleet.own.authority).issue(identity))
+        return replace(board, credential=Authority(fleet.own.authority).issue(identity))
     if login:
         client_context(login)
-    return Board(key=key, login=login)
+    return replace(board, login=login)
 
 
 def _revoke_certificates(own: OwnBroker, credentials: Sequence[Credential]) -> None:

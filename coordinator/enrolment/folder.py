@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from coordinator.enrolment.broker_files import broker_files
@@ -56,6 +57,17 @@ class FleetFolder:
                 raise RunError(f"{self.path} {what}: choose another folder with --fleet")
             self.path.chmod(0o700)
             self._commit(fleet)
+
+    def delegate_to(self, copy: "FleetFolder") -> None:
+        """Makes or refreshes a copy that can run the fleet, but cannot pose as one board to another."""
+        fleet = replace(self.current(), signing_key=None)
+        if not copy._record.exists():
+            copy.create(fleet)
+            return
+        with copy.changing() as older:
+            if older.signing_key or older.name != fleet.name:
+                raise RunError(f"{copy.path} is not a delegated copy of this fleet: choose another folder")
+            vars(older).update(vars(fleet), revision=max(older.revision, fleet.revision))
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[Fleet]:
@@ -121,7 +133,8 @@ class FleetFolder:
 
     def _write_derived(self, fleet: Fleet) -> None:
         wanted = {self.broker / name: text.encode() for name, text in broker_files(fleet).items()}
-        wanted |= {self.bundle_path(name): to_json(fleet.bundle(name)) for name in fleet.boards}
+        if fleet.signing_key:
+            wanted |= {self.bundle_path(name): to_json(fleet.bundle(name)) for name in fleet.boards}
         wanted[self.path / ".gitignore"] = b"*\n"
         for stale in set(self._bundles.glob("*.bundle")) - wanted.keys():
             stale.unlink()

@@ -50,6 +50,7 @@ class Board:
     key: FrameKey = field(repr=False)
     credential: Credential | None = None  # on the fleet's own broker
     login: Login | None = None  # on another, if the board has one to itself
+    secure_minimum: int = 0
 
 
 @dataclass(kw_only=True)
@@ -58,6 +59,9 @@ class Fleet:
     revision: int = 0
     name: str
     broker: str  # its URL
+    # Certifies boards to each other, for secure aggregation. A copy made by `fleet delegate` lacks it.
+    signing_key: FrameKey | None = field(repr=False)
+    secure_minimum: int = 0  # for boards that are added without one
     own: OwnBroker | None = None
     login: Login = field(default_factory=Login)  # on a broker that is not its own
     boards: dict[str, Board] = field(default_factory=dict)
@@ -71,9 +75,19 @@ class Fleet:
         return self.own.login(self.own.roles[role]) if self.own else self.login
 
     def bundle(self, name: str) -> Bundle:
+        from wire.secure.identity import issue  # imports cryptography, which a plain run does without
+
+        assert self.signing_key
         board = self.boards[name]
         login = self.own.login(board.credential) if self.own and board.credential else board.login
         login, shared = login or self.login, self.login
         # Joined only here, so that a change of the shared broker's authority reaches every board.
         login = replace(login, ca=login.ca or shared.ca, server_name=login.server_name or shared.server_name)
-        return Bundle(name=name, broker=self.broker, key=board.key, login=login)
+        return Bundle(
+            name=name,
+            broker=self.broker,
+            key=board.key,
+            login=login,
+            credentials=issue(self.signing_key, name, board.key),
+            secure_minimum=board.secure_minimum,
+        )

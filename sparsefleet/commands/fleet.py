@@ -3,7 +3,6 @@
 import argparse
 import socket
 from collections.abc import Callable, Sequence
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from sparsefleet.commands import deploy
@@ -30,11 +29,14 @@ def register(commands: Commands) -> None:
         parser.set_defaults(run=run)
         return parser
 
-    _add_broker_options(action("init", "start a fleet, with its own broker or on a shared one", _init))
+    init = action("init", "start a fleet, with its own broker or on a shared one", _init)
+    _add_broker_options(init)
+    _add_secure_option(init)
 
     add = action("add", "enrol boards, and write a bundle for each", _add)
     add.add_argument("names", nargs="+", metavar="NAME")
     add_login_option(add)
+    _add_secure_option(add)
 
     revoke = action("revoke", "shut boards out, at once", _revoke)
     revoke.add_argument("names", nargs="+", metavar="NAME")
@@ -42,6 +44,10 @@ def register(commands: Commands) -> None:
     renew = action("renew", "replace boards' bundles, or else the broker's certificate or address", _renew)
     renew.add_argument("names", nargs="*", metavar="NAME")
     _add_broker_options(renew)
+    _add_secure_option(renew)
+
+    delegate = action("delegate", "copy the fleet for a coordinator that must not pose as a board", _delegate)
+    delegate.add_argument("copy", metavar="DIR", help="a new folder, or an earlier copy to refresh")
 
     action("serve", "run Mosquitto for the fleet, until stopped", _serve)
 
@@ -68,24 +74,32 @@ def _add_broker_options(parser: argparse.ArgumentParser) -> None:
     shared.add_argument("--insecure", action="store_true", help="allow a broker without TLS")
 
 
-def _folder(args: argparse.Namespace, *, to_change: bool = False) -> "FleetFolder":
+def _add_secure_option(parser: argparse.ArgumentParser) -> None:
+    def minimum(text: str) -> int:
+        return 0 if text == "0" else whole_number(3, 100_000)(text)
+
+    parser.add_argument(
+        "--secure-minimum",
+        type=minimum,
+        metavar="N",
+        help="boards give updates only to secure sums of N or more devices (from 3; 0 lifts that)",
+    )
+
+
+def _folder(args: argparse.Namespace) -> "FleetFolder":
     from coordinator.enrolment.folder import FleetFolder
 
-    if to_change and not find_spec("cryptography"):
-        raise UsageError(
-            'this needs the coordinator extra: in the sparsefleet folder, run pip install ".[coordinator]"'
-        )
     return FleetFolder(args.fleet)
 
 
 def _refuse_options(args: argparse.Namespace, options: Sequence[str], why: str) -> None:
     for option in options:
         if getattr(args, option) is not None:
-            raise UsageError(f"--{option} {why}")
+            raise UsageError(f"--{option.replace('_', '-')} {why}")
 
 
 def _init(args: argparse.Namespace) -> None:
-    folder = _folder(args, to_change=True)
+    folder = _folder(args)
     from coordinator.enrolment import changes
     from wire.address import parse_address
     from wire.login import Login
@@ -98,17 +112,18 @@ def _init(args: argparse.Namespace) -> None:
         _refuse_options(args, _SHARED_OPTIONS, "is for a shared broker: name that with --broker")
         host = socket.gethostname() if args.host is None else args.host
         fleet = changes.found_with_own_broker(host, args.port or _DEFAULT_PORT, args.listen)
+    fleet.secure_minimum = args.secure_minimum or 0
     folder.create(fleet)
     print(f"made a fleet in {folder.path}, whose boards will connect to {fleet.broker}")
     print("next: `sparsefleet fleet add NAME...`" + (", and `sparsefleet fleet serve`" if fleet.own else ""))
 
 
 def _add(args: argparse.Namespace) -> None:
-    folder = _folder(args, to_change=True)
+    folder = _folder(args)
     from coordinator.enrolment import changes
 
     with folder.changing() as fleet:
-        changes.add(fleet, args.names, given_login(args))
+        changes.add(fleet, args.names, given_login(args), args.secure_minimum)
     for name in args.names:
         print(f"enrolled {name}: copy {folder.bundle_path(name)} to the board")
     if not (fleet.own or args.login):
@@ -118,7 +133,7 @@ def _add(args: argparse.Namespace) -> None:
 
 
 def _revoke(args: argparse.Namespace) -> None:
-    folder = _folder(args, to_change=True)
+    folder = _folder(args)
     from coordinator.enrolment import changes
 
     with folder.changing() as fleet:
@@ -131,15 +146,17 @@ def _revoke(args: argparse.Namespace) -> None:
 
 
 def _renew(args: argparse.Namespace) -> None:
-    folder = _folder(args, to_change=True)
+    folder = _folder(args)
     from coordinator.enrolment import changes
     from wire.address import parse_address
 
+    if not args.names:
+        _refuse_options(args, ["secure_minimum"], "goes into bundles: name the boards to renew")
     with folder.changing() as fleet:
         old_url = fleet.broker
         if args.names:
             _refuse_options(args, [*_OWN_OPTIONS, "broker"], "is for the whole fleet: leave out the names")
-            changes.renew_boards(fleet, args.names, given_login(args))
+            changes.renew_boards(fleet, args.names, given_login(args), args.secure_minimum)
             lines = [
                 f"renewed {name}: its old bundle is void; copy {folder.bundle_path(name)} to the board"
                 for name in args.names
@@ -160,6 +177,14 @@ def _renew(args: argparse.Namespace) -> None:
     if fleet.broker != old_url:
         lines.append(f"the fleet has moved: give each board its bundle again, or --broker {fleet.broker}")
     print("\n".join(lines))
+
+
+def _delegate(args: argparse.Namespace) -> None:
+    from coordinator.enrolment.folder import FleetFolder
+
+    folder, copy = _folder(args), FleetFolder(args.copy)
+    folder.delegate_to(copy)
+    print(f"{copy.path} can serve the broker and run the fleet; keep {folder.path} away from that machine")
 
 
 def _serve(args: argparse.Namespace) -> None:
@@ -183,7 +208,8 @@ def _status(args: argparse.Namespace) -> None:
     for name, board in sorted(fleet.boards.items()):
         state = "unknown" if trouble else "online" if name in present else "offline"
         validity = f"bundle valid until {board.credential.expires}" if board.credential else ""
-        print(f"{name:{width}}  {state:7}  {validity}".rstrip())
+        secure = f"only secure sums of {board.secure_minimum} or more" if board.secure_minimum else ""
+        print("  ".join(filter(None, [f"{name:{width}}  {state:7}", validity, secure])).rstrip())
     if trouble:
         raise trouble
     print(f"{len(present)} of {len(fleet.boards)} boards are online at {args.broker or fleet.broker}")
