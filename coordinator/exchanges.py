@@ -38,9 +38,7 @@ class Exchanges:
         self._last_number = store.last_exchange()
         self.counted_to = store.last_replies()
         self.round = 0
-        self.budget = store.setup().recipe.device_budget
-        self.spending = Spending(store.entries() if self.budget else ())
-        self.out_of_budget: set[str] = set()
+        self.spending = Spending(store.setup().recipe.device_budget, store.entries())
         self.message_bytes = 0  # a running total, for progress
 
     def prepare(
@@ -78,8 +76,8 @@ class Exchanges:
         down = request_side(
             task, message_bytes(topics.down(device), len(data), tag_bytes), deliveries, charged
         )
-        if self.budget and self.spending.of(device, entry.time) + down.packets > self.budget:
-            self.out_of_budget.add(device)
+        if not self.spending.allows(device, down.packets):
+            switchboard.presence.spent.add(device)
             entry.outcome, entry.trouble = "absent", "it has spent its `device_budget`"
             return Exchange(entry, None, accept, entry.down)
         reply_limit += _REPLY_FIELDS_BYTES

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from wire.address import Topics
 from wire.errors import ProtocolError
-from wire.frames import PROTOCOL_VERSION, Frame, Kind
+from wire.frames import BUDGET_SPENT, PROTOCOL_VERSION, Frame, Kind
 from wire.seal import PROCESS_ID_BYTES, TAG_BYTES, seal, unseal
 
 log = logging.getLogger("sparsefleet.coordinator")
@@ -24,6 +24,7 @@ class Presence:
         self.restarted: set[str] = set()  # for the roster to take from
         self.disconnected: set[str] = set()  # said by the broker, and not heard from since
         self.busy: set[str] = set()  # still at a request, so that a welcome would have to wait
+        self.spent: set[str] = set()  # have reached the run's `device_budget`
         self.heard_at: dict[str, float] = {}  # by the wall clock
         self.tag_bytes = TAG_BYTES if key_of else 0
         self._topics, self._key_of = topics, key_of
@@ -45,6 +46,8 @@ class Presence:
     def gone(self, device: str, will: Frame) -> None:
         if will.data == self._processes[device][-1]:
             self.disconnected.add(device)
+            if will.position == BUDGET_SPENT:
+                self.spent.add(device)
 
     def hello(self, device: str, hello: Frame) -> tuple[bool, Frame | None]:
         """Whether another process now speaks for the device, and any frame to answer with."""

@@ -60,7 +60,7 @@ class Quorum:
         revoked = self._roster.revoked  # they will not return, so they are not waited for
         errands = [errand for errand in errands if errand.done or errand.device not in revoked]
         if not any(records for device, records in self._roster.records.items() if device not in revoked):
-            raise RunError("every board that trains in this run has been revoked")
+            raise RunError("every board that trains in this run has been revoked, or spent its budget")
         missing = [errand for errand in errands if not errand.done]
         hopeful = [errand for errand in missing if errand.refusals < _MOST_REFUSALS]
         answered, needed = len(errands) - len(missing), self._needed(errands)

@@ -59,9 +59,8 @@ class Roster:
     @property
     def revoked(self) -> set[str]:
         """Those who will not come back: revoked, or out of budget."""
-        return (
-            set(filter(self._switchboard.presence.is_revoked, self.enrolled)) | self._exchanges.out_of_budget
-        )
+        presence = self._switchboard.presence
+        return {device for device in self.enrolled if presence.is_revoked(device) or device in presence.spent}
 
     def gather(self, expected: Expected) -> None:
         """Waits until enough devices have joined. More may join at any time."""
@@ -130,7 +129,7 @@ class Roster:
             self.drop(device)
             self._turned_away.pop(device, None)
         waiting = presence.present - presence.busy - self.joined.keys() - self._turned_away.keys()
-        waiting -= self._exchanges.out_of_budget
+        waiting -= presence.spent
         batch = [self._invite(device) for device in sorted(waiting)]
         if batch:
             self._exchanges.run(batch)
@@ -163,16 +162,9 @@ class Roster:
             version = self._versions.get(device, 0)
             self.joined[device] = Member(Stock(answer.held), version if version in answer.versions else 0)
 
-        exchanges = self._exchanges
-        left = (
-            max(exchanges.budget - exchanges.spending.of(device, time.time()), 0)
-            if exchanges.budget
-            else None
-        )
-        welcome = msgspec.structs.replace(
-            self._welcome, allowance=left, counted_to=exchanges.counted_to.get(device)
-        )
-        return exchanges.prepare(device, "Welcome", welcome, accept)
+        left, counted_to = self._exchanges.spending.left(device), self._exchanges.counted_to.get(device)
+        welcome = msgspec.structs.replace(self._welcome, allowance=left, counted_to=counted_to)
+        return self._exchanges.prepare(device, "Welcome", welcome, accept)
 
 
 def _listed(names: Iterable[str], most: int = 40) -> str:

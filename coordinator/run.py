@@ -15,6 +15,7 @@ from coordinator.exchanges import Exchanges
 from coordinator.fleet import Fleet
 from coordinator.history import history_before, tested_on_old_windows
 from coordinator.monitoring.monitor import Monitor
+from coordinator.monitoring.versions import versions
 from coordinator.quorum import Redraw
 from coordinator.roster import Expected, Roster
 from coordinator.store import Enrolment, Setup, Store
@@ -70,6 +71,7 @@ def train(
     fleet = Fleet(exchanges, roster, recipe, len(setup.task.channels))
     fleet.flagged = store.fact("flagged", dict[str, str]) or {}
     monitor.follow(switchboard, roster, expected, recipe.rounds, done or 0)
+    store.set_facts(versions=versions())
     if done is not None:
         log.info("resuming after round %d", done)
         exchanges.round = done + 1

@@ -1,21 +1,23 @@
-"""What a run has cost each device so far, erring high: TLS and keep-alives are included."""
+"""What is left of each device's budget, erring low: TLS and keep-alives count against it."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable
 
 from coordinator.ledger import Entry
+from wire.meter import PING_BYTES, TLS_RECORD_BYTES, with_overheads
 from wire.mqtt import KEEP_ALIVE_SECONDS
-
-PING_BYTES = 4  # a ping and its answer
-TLS_RECORD_BYTES = 22  # what TLS 1.3 adds to each write of up to 16 KiB
 
 
 class Spending:
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    """A budget of 0 is none."""
+
+    def __init__(self, budget: int, earlier: Iterable[Entry]) -> None:
+        self._budget = budget
         self._counted: Counter[str] = Counter()
-        self._uncounted: Counter[str] = Counter()  # its last reply, and requests that got none
+        self._uncounted: Counter[str] = Counter()  # its last reply, and exchanges that got none
         self._last_reply: dict[str, float] = {}
-        for entry in entries:
+        for entry in earlier if budget else ():
             self.add(entry)
 
     def add(self, entry: Entry) -> None:
@@ -28,6 +30,14 @@ class Spending:
         self._uncounted[device] = entry.up.packets + 2 * TLS_RECORD_BYTES
         self._last_reply[device] = entry.time
 
-    def of(self, device: str, now: float) -> int:
+    def left(self, device: str) -> int | None:
+        if not self._budget:
+            return None
+        now = time.time()
         pings = int(max(now - self._last_reply.get(device, now), 0) / KEEP_ALIVE_SECONDS)
-        return self._counted[device] + self._uncounted[device] + pings * (PING_BYTES + 2 * TLS_RECORD_BYTES)
+        idle = pings * (PING_BYTES + 2 * TLS_RECORD_BYTES)
+        return max(self._budget - self._counted[device] - self._uncounted[device] - idle, 0)
+
+    def allows(self, device: str, packet_bytes: int) -> bool:
+        left = self.left(device)
+        return left is None or with_overheads(packet_bytes) <= left

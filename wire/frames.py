@@ -7,6 +7,7 @@ from typing import NamedTuple
 from wire.errors import ProtocolError
 
 PROTOCOL_VERSION = 1
+BUDGET_SPENT = 1  # the position of a GONE from a device that will not be back in this run
 
 # This layout, CALL and HELLO stay as they are in every version, so that a mismatch can be named.
 HEADER = struct.Struct("!BIIHH")

@@ -11,6 +11,8 @@ from wire.errors import ProtocolError
 from wire.transfer import CHUNK_BYTES, split
 
 PUBACK_BYTES = 4
+PING_BYTES = 4  # with its answer
+TLS_RECORD_BYTES = 22  # what TLS 1.3 adds to each write of up to 16 KiB
 _PUBLISH, _PUBACK, _PINGREQ, _PINGRESP = 3, 4, 12, 13
 _HEAD_BYTES = 128  # enough for the longest topic and the frame header behind it
 
@@ -54,6 +56,11 @@ def publish_bytes(topic: str, payload_bytes: int) -> int:
     """The size of a QoS 1 PUBLISH packet of MQTT 3.1.1."""
     body = 2 + len(topic.encode()) + 2 + payload_bytes
     return 1 + (body.bit_length() + 6) // 7 + body
+
+
+def with_overheads(packet_bytes: int) -> int:
+    """At least what so many bytes of packets cost with their acknowledgements, TLS, and a goodbye after."""
+    return packet_bytes + packet_bytes // 100 + 400
 
 
 def message_bytes(topic: str, length: int, tag_bytes: int = 0) -> tuple[int, int]:
