@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from coordinator.audit import audit as audit
+    from coordinator.monitoring.monitor import Stopped as Stopped
     from coordinator.recipe import Recipe as Recipe
     from coordinator.report import Report as Report
     from coordinator.strategies.base import State as State
@@ -15,16 +16,21 @@ if TYPE_CHECKING:
     from coordinator.strategies.queries import together as together
     from learn.mask import Mask as Mask
     from learn.model import Model as Model
+    from sparsefleet.dashboard import Dashboard as Dashboard
     from sparsefleet.evaluating import evaluate as evaluate
     from sparsefleet.exporting import export as export
     from sparsefleet.replaying import replay as replay
+    from sparsefleet.reporting import report as report
+    from sparsefleet.reporting import tables as tables
     from sparsefleet.runs import coordinate as coordinate
     from sparsefleet.runs import simulate as simulate
+    from sparsefleet.serving import serve as serve
     from wire import tasks as tasks
 
 # Imported on first use, so that the command line starts at once and a board loads only what it needs.
 _HOMES = {
     "audit": "coordinator.audit",
+    "Stopped": "coordinator.monitoring.monitor",
     "Recipe": "coordinator.recipe",
     "Report": "coordinator.report",
     "State": "coordinator.strategies.base",
@@ -35,11 +41,15 @@ _HOMES = {
     "together": "coordinator.strategies.queries",
     "Mask": "learn.mask",
     "Model": "learn.model",
+    "Dashboard": "sparsefleet.dashboard",
     "evaluate": "sparsefleet.evaluating",
     "export": "sparsefleet.exporting",
     "replay": "sparsefleet.replaying",
+    "report": "sparsefleet.reporting",
+    "tables": "sparsefleet.reporting",
     "coordinate": "sparsefleet.runs",
     "simulate": "sparsefleet.runs",
+    "serve": "sparsefleet.serving",
 }
 
 

@@ -141,6 +141,6 @@ def _attendance(switchboard: Switchboard, roster: Roster, expected: Expected) ->
         for device in {*heard_at, *enrolled, *expected.names}
     }
     for device, own in enrolled.items():
-        seen[device].board = getattr(own, "board", "")
+        seen[device].board = own.board
         seen[device].train_records, seen[device].test_records = own.train_records, own.test_records
     return seen

@@ -1,0 +1,112 @@
+"""The dashboard's server. As a program it is a run's child, and ends when its standard input closes."""
+
+import contextlib
+import functools
+import logging
+import os
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from coordinator.errors import RunError
+from coordinator.web.watcher import Watcher
+from sparsefleet.dashboard import LAST_LOOK_SECONDS, Dashboard, PathLike, Serving
+from sparsefleet.errors import USER_ERRORS, require_extra
+
+if TYPE_CHECKING:
+    from coordinator.web.app import ModelFormat, Precision
+
+log = logging.getLogger("sparsefleet")
+
+_NICENESS = 10  # beside a run, which comes first
+
+
+def serve(run: PathLike, http: str | Dashboard | None = None) -> None:
+    """Serves a run, finished or under way, until Ctrl-C."""
+    require_extra("coordinator")
+    dashboard = http if isinstance(http, Dashboard) else Dashboard(http) if http else Dashboard()
+    serving = dashboard.serving(Path(run).expanduser())
+    watcher = Watcher(Path(run).expanduser())
+    with serving.site.listen() as listener, served(serving, watcher, listener) as thread:
+        log.info("dashboard: %s", serving.site.url(listener.getsockname()[1]))
+        thread.join()
+
+
+@contextlib.contextmanager
+def served(serving: Serving, watcher: Watcher, listener: socket.socket) -> Iterator[threading.Thread]:
+    """In a thread, so that the program's own signal handlers stay."""
+    import uvicorn
+
+    from coordinator.web.app import make_app
+    from coordinator.web.predictions import Predictions
+
+    site, source = serving.site, serving.predictions
+    predictions = Predictions(source.broker, source.topic) if source else None
+    app = make_app(watcher, site, functools.partial(_model_file, Path(serving.folder)), predictions)
+    server = uvicorn.Server(
+        uvicorn.Config(
+            app,
+            ssl_certfile=site.certificate,
+            ssl_keyfile=site.key,
+            ws="none",
+            lifespan="off",
+            proxy_headers=False,
+            server_header=False,
+            log_config=None,
+            log_level="error",  # an access log would hold the token
+            access_log=False,
+        )
+    )
+    thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
+    watcher.start()
+    thread.start()
+    try:
+        yield thread
+    finally:
+        watcher.ended = server.should_exit = server.force_exit = True
+        thread.join(timeout=1)
+        if predictions:
+            predictions.close()
+
+
+def _model_file(run: Path, name: str, format: "ModelFormat", precision: "Precision") -> tuple[str, bytes]:
+    from sparsefleet.exporting import export
+
+    file_name = f"{name}{'.int8' if precision == 'int8' else ''}.{format}"
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            export(run, folder, format=format, precision=precision)
+            return file_name, Path(folder, file_name).read_bytes()
+        except USER_ERRORS as error:
+            raise RunError(str(error)) from None
+
+
+def _serve_for_the_parent() -> None:
+    serving = msgspec.json.decode(sys.stdin.buffer.readline(), type=Serving)
+    try:
+        listener, watcher = serving.site.listen(), Watcher(Path(serving.folder))
+    except RunError as error:
+        print(error, flush=True)
+        return
+    print(listener.getsockname()[1], flush=True)  # the run need not wait for the web framework to load
+    threading.Thread(target=_leave_with_the_parent, args=(watcher,), daemon=True).start()
+    os.nice(_NICENESS)
+    with served(serving, watcher, listener) as thread:
+        thread.join()
+
+
+def _leave_with_the_parent(watcher: Watcher) -> None:
+    while os.read(sys.stdin.fileno(), 1):
+        pass
+    watcher.end(LAST_LOOK_SECONDS)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _serve_for_the_parent()
