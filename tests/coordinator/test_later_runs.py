@@ -79,7 +79,7 @@ def test_init_keeps_the_narrow_network_of_a_run_that_removed_channels(tmp_path):
             starting_model(msgspec.structs.replace(recipe, **other), task)
 
     frozen = quick | {"init": recipe.init, "learning_rate": 0}
-    small_run(tmp_path / "b", "ca-afp-channels", devices=2, settings=frozen)
+    assert small_run(tmp_path / "b", "default", devices=2, settings=frozen).sparsity == report.sparsity
     (later,) = state_of(tmp_path / "b").models
     assert later.graph.program == earlier.graph.program
     np.testing.assert_allclose(later.weights, earlier.weights, atol=1e-9)
