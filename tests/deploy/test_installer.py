@@ -99,6 +99,17 @@ def test_a_32_bit_system_gets_tflite_and_no_device(install, tmp_path, monkeypatc
     assert [path.name for path in (tmp_path / "board/bin").iterdir()] == ["sparsefleet"]
 
 
+def test_a_32_bit_system_is_told_which_packages_it_lacks(install, tmp_path, monkeypatch):
+    monkeypatch.setattr(install.releases, "can_train", lambda: False)
+    monkeypatch.setattr(install.releases, "find_spec", lambda _: None)
+    monkeypatch.setenv("PATH", "")
+    stub_wheel(tmp_path / "wheels", "tflite-runtime", "2")
+    (tmp_path / "wheels/msgspec-1.tar.gz").touch()
+    with pytest.raises(install.services.InstallError, match="apt install python3-numpy gcc"):
+        install("--prefix", "board", "--wheels", "wheels", "--profile", "pi-4")
+    assert not (tmp_path / "board").exists()
+
+
 def test_the_three_units_are_enabled_and_pass_systemds_check(install, tmp_path, monkeypatch, program):
     board, units, calls = importlib.import_module("install"), tmp_path / "units", []
     monkeypatch.setattr(board, "SYSTEM_ROOT", tmp_path / "board")

@@ -34,8 +34,8 @@ def test_nvidias_runtime_or_32_bits_leave_out_the_plain_one(tmp_path):
     assert {"onnxruntime_gpu==1.23.0", "numpy<2"} <= _requirements(JETSON, tmp_path)
     assert not plain(_requirements(JETSON, tmp_path))
     small = _requirements(Target("3.11", "armv7l", 36), None)
-    assert {"tflite-runtime", "numpy<2"} <= small
-    assert not plain(small)
+    assert "tflite-runtime" in small
+    assert not [need for need in small if need.startswith(("onnxruntime", "numpy", "cryptography"))]
 
 
 def test_our_wheel_has_the_code_and_the_same_bytes_each_time(tmp_path):
