@@ -14,7 +14,9 @@ from sparsefleet.errors import UsageError
 from wire.address import checked_name
 
 _FOLDERS = ("logs", "results")
-_JOURNAL = "journalctl --unit sparsefleet-device --no-pager --output short-iso --lines 100000"
+# A user outside the group adm sees none of systemd's own lines, which tell of crashes and restarts.
+_JOURNAL = """sudo -n true 2>/dev/null && elevated="sudo -n" || elevated=
+$elevated journalctl --unit sparsefleet-device --no-pager --output short-iso --lines 100000"""
 _FILE_GREW = 1  # tar's status, for a log that is being written
 
 

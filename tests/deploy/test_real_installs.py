@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -71,3 +72,20 @@ def test_an_emulated_aarch64_board_serves_a_run_beside_native_devices(tmp_path, 
     output = subprocess.check_output([ROOT / "tests/deploy/emulated_run.sh", tmp_path], text=True)
     assert "The ledger reconciles." in output
     assert "The emulated aarch64 board served the run." in output
+
+
+def test_an_emulated_32_bit_board_installs_and_replays_through_tflite(tmp_path, program):
+    for needed in ("qemu-arm-static", "mmdebstrap"):
+        program(needed)
+    output = subprocess.check_output([ROOT / "tests/deploy/emulated_32_bit.sh", tmp_path], text=True)
+    assert "The emulated 32-bit board replayed through TFLite." in output
+
+
+def test_the_units_serve_a_run_under_systemd_across_a_reboot(program):
+    for needed in ("systemd-nspawn", "mmdebstrap"):
+        program(needed)
+    if os.geteuid() != 0 or sys.version_info[:2] != (3, 11):
+        unavailable("needs root, and Debian 12's version of Python")
+    output = subprocess.check_output([ROOT / "tests/deploy/booted_run.sh"], text=True)
+    assert "The ledger reconciles." in output
+    assert "The three units served the run, across a reboot and a kill." in output
