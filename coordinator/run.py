@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from coordinator import report
+from coordinator.budget import Fit, Fitter, can_afford_a_round, fit_once
 from coordinator.errors import RunError
 from coordinator.exchanges import Exchanges
 from coordinator.fleet import Fleet
@@ -57,6 +58,7 @@ def train(
     expected: Expected,
     strategy_class: type[Strategy],
     initial_model: Callable[[], Model],
+    fitter: Fitter,
     monitor: Monitor,
 ) -> None:
     """Goes on from the store's last committed round."""
@@ -68,8 +70,6 @@ def train(
     roster = Roster(
         switchboard, exchanges, welcome_to(setup), store.fact("devices", dict[str, Enrolment]) or {}
     )
-    fleet = Fleet(exchanges, roster, recipe, len(setup.task.channels))
-    fleet.flagged = store.fact("flagged", dict[str, str]) or {}
     monitor.follow(switchboard, roster, expected, recipe.rounds, done or 0)
     store.set_facts(versions=versions())
     if done is not None:
@@ -83,6 +83,11 @@ def train(
     store.supersede_after(-1 if done is None else done)
     roster.gather(expected)
     _check_fleet(roster, setup)
+    fit_once(store, fitter, roster.records)
+    recipe, fit = store.setup().recipe, store.fact("fit", Fit)
+    monitor.follow(switchboard, roster, expected, recipe.rounds, done or 0)
+    fleet = Fleet(exchanges, roster, recipe, len(setup.task.channels))
+    fleet.flagged = store.fact("flagged", dict[str, str]) or {}
     for device in tested_on_old_windows(history_before(store), roster.enrolled):
         fleet.flagged[device] = (
             "its accuracy may flatter: its data mixes new files with ones trained on before"
@@ -100,13 +105,19 @@ def train(
 
     def begin(number: int) -> State:
         fleet.begin_round(number)
-        strategy.see_fleet(_training_records(roster), roster.away)
+        records = _training_records(roster)
+        if number <= recipe.rounds:
+            records = {
+                one: n for one, n in records.items() if can_afford_a_round(exchanges.spending, fit, one)
+            }
+        strategy.see_fleet(records, roster.away)
         return drive(strategy.place_newcomers(replace(state, notes={})), fleet.ask)
 
     def run_round(number: int) -> State:
         while True:
             try:
-                return drive(strategy.round(begin(number), number), fleet.ask)
+                begun = begin(number)
+                return drive(strategy.round(begun, number), fleet.ask) if strategy.devices else begun
             except Redraw as reason:
                 log.warning("%s", reason)
                 store.supersede_after(number - 1)

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from coordinator import report
+from coordinator.budget import Fit
 from coordinator.errors import NoRun, RunError
 from coordinator.history import history_including
 from coordinator.recipe import PATIENCE_KEYS
@@ -54,6 +55,12 @@ def claim(folder: Path, setup: Setup, *, resume: bool) -> Iterator[Store]:
 
 def _continued(store: Store, stored: Setup, wanted: Setup, folder: Path) -> Setup:
     was, now = stored.recipe, wanted.recipe
+    if (
+        (fit := store.fact("fit", Fit))
+        and now.rounds == fit.asked_rounds
+        and now.device_budget == was.device_budget
+    ):
+        now = replace(now, rounds=was.rounds)
     # An extension can also be taken back, as far as it has not run.
     fewest = max(was.planned_rounds or was.rounds, store.last_round() or 0)
     extended = 0 < fewest <= now.rounds != was.rounds
@@ -81,5 +88,5 @@ def _require_same(stored: Setup, wanted: Setup, folder: Path) -> None:
         raise RunError(f"the run in {folder} is of another task ({stored.task.name}) than the one given")
     for key in stored.recipe.__struct_fields__:
         was, now = getattr(stored.recipe, key), getattr(wanted.recipe, key)
-        if was != now and key not in PATIENCE_KEYS:
+        if was != now and key not in (*PATIENCE_KEYS, "device_budget"):
             raise RunError(f"the run in {folder} was started with {key} = {was!r}, not {now!r}")

@@ -1,4 +1,4 @@
-"""What is left of each device's budget, erring low: TLS and keep-alives count against it."""
+"""What is left of each device's budget. TLS and keep-alives count against it."""
 
 import time
 from collections import Counter
@@ -16,6 +16,7 @@ class Spending:
         self._budget = budget
         self._counted: Counter[str] = Counter()
         self._uncounted: Counter[str] = Counter()  # its last reply, and exchanges that got none
+        self._largest = 0  # exchange so far, which is what a lost one is taken to have cost
         self._last_reply: dict[str, float] = {}
         for entry in earlier if budget else ():
             self.add(entry)
@@ -23,8 +24,9 @@ class Spending:
     def add(self, entry: Entry) -> None:
         device = entry.device
         if entry.traffic is None:
-            self._uncounted[device] += entry.bound // 2  # the bound allows for each packet twice
+            self._uncounted[device] += self._largest if entry.outcome == "lost" else 0
             return
+        self._largest = max(self._largest, entry.down.packets + entry.up.packets)
         # A count that starts anew will never include what came before it.
         self._counted[device] += entry.traffic.total + (0 if entry.continues else self._uncounted[device])
         self._uncounted[device] = entry.up.packets + 2 * TLS_RECORD_BYTES

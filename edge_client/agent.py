@@ -11,8 +11,9 @@ from edge_client.memory_limit import TOO_LARGE, largest_request
 from wire import frames
 from wire.address import Topics
 from wire.errors import LinkError, ProtocolError
-from wire.frames import PROTOCOL_VERSION, Frame, Kind
+from wire.frames import BUDGET_SPENT, PROTOCOL_VERSION, Frame, Kind
 from wire.messages import Answer, Farewell, Reply, Request, Result, Welcome, decode_request, encode
+from wire.meter import with_overheads
 from wire.network import Network
 from wire.seal import PROCESS_ID_BYTES, seal, unseal
 from wire.transfer import Responder
@@ -20,6 +21,7 @@ from wire.transfer import Responder
 log = logging.getLogger("sparsefleet.device")
 
 _WARNING_SECONDS = 60  # between complaints, so that junk cannot fill the log
+_OFFLINE_SECONDS = 24 * 3600  # once the budget is spent; after that, a later run can find the board
 
 
 class Agent:
@@ -36,6 +38,8 @@ class Agent:
         subscriptions = [topics.down(device.name), topics.everyone]
         self._link = network.link(f"{topics.prefix}-device-{device.name}", subscriptions, self, will)
         self._count = RunningCount(self._link.meter)
+        self._most_bytes: int | None = None  # what the link's meter may reach in this run
+        self._link.before_spending = self._can_spend
         self.runs_finished = 0
 
     def say_goodbye(self) -> None:
@@ -105,7 +109,13 @@ class Agent:
     def _reply(self, key: Key, request: Request | None, answer: Answer) -> None:
         if key == self._responder.key:
             since = request.counted_to if isinstance(request, Welcome) else self._count.latest
-            self._send(self._responder.answer(encode(Reply(answer, *self._count.report(key, since)))))
+            traffic, continues = self._count.report(key, since)
+            if isinstance(request, Welcome):
+                before = self._link.meter.read().total - traffic.total
+                self._most_bytes = None if request.allowance is None else before + request.allowance
+            self._send(self._responder.answer(encode(Reply(answer, traffic, continues))))
+            if isinstance(request, Farewell) and isinstance(answer, Result):
+                self._most_bytes = None
         self._finished()
 
     def _finished(self) -> None:
@@ -114,5 +124,20 @@ class Agent:
             self._say_hello()
 
     def _send(self, responses: list[Frame]) -> None:
-        for frame in responses:
-            self._link.publish(self._up, seal(frame, self._key, self._up, self._process))
+        if responses and self._can_spend(sum(len(frame.data) for frame in responses)):
+            for frame in responses:
+                self._link.publish(self._up, seal(frame, self._key, self._up, self._process))
+
+    def _can_spend(self, count: int) -> bool:
+        """If not, the device leaves the network."""
+        if (
+            self._most_bytes is None
+            or self._link.meter.read().total + with_overheads(count) <= self._most_bytes
+        ):
+            return True
+        log.warning("this run's device_budget is spent: offline for a day, or until restarted")
+        self._most_bytes = None
+        self._send([Frame(Kind.GONE, 0, position=BUDGET_SPENT, data=self._process)])
+        self._link.leave(_OFFLINE_SECONDS)
+        self.runs_finished += 1
+        return False

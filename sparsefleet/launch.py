@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from coordinator import run, run_folder
+from coordinator.budget import Fit
 from coordinator.courier import Courier
 from coordinator.history import history_including
 from coordinator.monitoring.monitor import Monitor
@@ -22,9 +23,14 @@ from coordinator.strategies.fedavg import FedAvg
 from coordinator.switchboard import Switchboard
 from export.user_code import load_object
 from learn.model import Model
-from replay.task import Task
+from replay.builtin_tasks import UCI_HAR, UCI_HAR_FEATURES
+from replay.dataset import Dataset
+from replay.sources import load_dataset
+from replay.task import Task, load_task
 from sparsefleet import recipes
 from sparsefleet.errors import UsageError, require_extra
+from sparsefleet.planning.fitting import fitted_forecast
+from sparsefleet.planning.forecast import Conditions
 from sparsefleet.starting_model import earlier_run, starting_model
 
 STRATEGIES: dict[str, type[Strategy]] = {"fedavg": FedAvg, "ca-afp": CaAfp}
@@ -63,6 +69,21 @@ class Launch:
             inherited["pruning"] = "channels"
         return recipes.load_recipe(name, task, {**inherited, **self._settings})
 
+    def load_data(self, data: PathLike, task: PathLike | None, devices: int | None, hold_out: int) -> Dataset:
+        general = self.recipe_for(None)
+        return load_dataset(
+            os.fspath(data),
+            task=os.fspath(task) if task else None,
+            features=general.features,
+            devices=devices,
+            hold_out=hold_out,
+            seed=general.seed,
+        )
+
+    def load_task(self, task: PathLike) -> Task:
+        wants_features = task == UCI_HAR.name and self.recipe_for(None).features
+        return UCI_HAR_FEATURES if wants_features else load_task(os.fspath(task))
+
     def claim(self, task: Task, data: str, synthetic: bool) -> contextlib.AbstractContextManager[Store]:
         if len(task.labels) < 2:
             raise UsageError(
@@ -86,7 +107,13 @@ class Launch:
         if setup.recipe.init and store.last_round() is None:
             with open_store(Path(setup.recipe.init)) as earlier:
                 store.set_facts(history=history_including(earlier))
-        run.train(store, switchboard, expected, strategy, lambda: _first_model(setup), monitor)
+
+        def fit(setup: Setup, records: Mapping[str, int]) -> Fit:
+            conditions = Conditions(fleet=not expected.simulated)
+            made = fitted_forecast(setup.recipe, setup.task, records, conditions, self._strategy)
+            return Fit(made.rounds, made.asked_rounds, made.in_a_round + made.at_the_end)
+
+        run.train(store, switchboard, expected, strategy, lambda: _first_model(setup), fit, monitor)
 
 
 def _first_model(setup: Setup) -> Model:

@@ -13,10 +13,8 @@ from coordinator.monitoring.monitor import OnStatus
 from coordinator.report import Report
 from coordinator.roster import Expected
 from coordinator.strategies.base import Strategy
-from replay.builtin_tasks import UCI_HAR, UCI_HAR_FEATURES
+from replay.dataset import Dataset
 from replay.shard import Shard
-from replay.sources import load_dataset
-from replay.task import load_task
 from sparsefleet import children, worker
 from sparsefleet.connecting import Boards, given_broker, start_broker, switchboard_on
 from sparsefleet.dashboard import Dashboard, as_dashboard, watched
@@ -30,7 +28,7 @@ log = logging.getLogger("sparsefleet")
 
 
 def simulate(
-    data: PathLike,
+    data: PathLike | Dataset,
     out: PathLike,
     *,
     recipe: PathLike | None = None,
@@ -55,18 +53,11 @@ def simulate(
     launch = Launch(out, recipe, settings, strategy, resume)
     dashboard = as_dashboard(http, insecure)
     given = given_broker(broker, login, insecure)
-    general = launch.recipe_for(None)
+    launch.recipe_for(None)  # a mistake in it should show before anything starts
     with contextlib.ExitStack() as stack:
         # It starts while the data loads.
         connect = start_broker(stack, given, port) if link == "mqtt" else None
-        dataset = load_dataset(
-            os.fspath(data),
-            task=os.fspath(task) if task else None,
-            features=general.features,
-            devices=devices,
-            hold_out=hold_out,
-            seed=general.seed,
-        )
+        dataset = data if isinstance(data, Dataset) else launch.load_data(data, task, devices, hold_out)
         log.info("%s", dataset.description)
         store = stack.enter_context(launch.claim(dataset.task, dataset.description, dataset.synthetic))
         if not run.is_finished(store):
@@ -108,8 +99,7 @@ def coordinate(
     """Runs the coordinator for devices that connect by themselves. `wait_for` defaults to all of `fleet`."""
     launch = Launch(out, recipe, settings, strategy, resume)
     dashboard = as_dashboard(http, insecure)
-    wants_features = task == UCI_HAR.name and launch.recipe_for(None).features
-    loaded = UCI_HAR_FEATURES if wants_features else load_task(os.fspath(task))
+    loaded = launch.load_task(task)
     boards = Boards(fleet, broker, login, insecure, port)
     # Beside a task file from `data split` lie the shards, which tell who is expected.
     shards = [shard.stem for shard in Path(task).parent.glob("*.shard")] if Path(task).is_file() else []

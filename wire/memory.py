@@ -1,7 +1,7 @@
 """A network inside one thread, for sweeps and tests. It carries the same frames as MQTT does."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from wire.meter import PUBACK_BYTES, Meter, Stream, publish_bytes
 from wire.network import Job, Link, Listener, Network, Will
@@ -35,8 +35,9 @@ class MemoryNetwork(Network):
     def deliver(self, topic: str, payload: bytes) -> None:
         any_last_level = topic.rpartition("/")[0] + "/+"  # the only wildcard that the protocol uses
         for link in self._subscribers[topic] + self._subscribers[any_last_level]:
-            _count(link.meter.received, link.meter.sent, topic, payload)
-            link.listener.received(topic, payload)
+            if not link.has_left:
+                _count(link.meter.received, link.meter.sent, topic, payload)
+                link.listener.received(topic, payload)
 
 
 class _MemoryLink:
@@ -44,11 +45,17 @@ class _MemoryLink:
         self.meter = Meter()
         self.unacknowledged = 0
         self.listener = listener
+        self.before_spending: Callable[[int], object] = lambda count: None
+        self.has_left = False
         self._network = network
 
+    def leave(self, seconds: float) -> None:
+        self.has_left = True
+
     def publish(self, topic: str, payload: bytes) -> None:
-        _count(self.meter.sent, self.meter.received, topic, payload)
-        self._network.defer(lambda: self._network.deliver(topic, payload))
+        if not self.has_left:
+            _count(self.meter.sent, self.meter.received, topic, payload)
+            self._network.defer(lambda: self._network.deliver(topic, payload))
 
 
 def _count(forth: Stream, back: Stream, topic: str, payload: bytes) -> None:

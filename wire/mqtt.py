@@ -13,7 +13,7 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from paho.mqtt import client as paho
@@ -21,7 +21,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from wire.address import Address
 from wire.errors import LinkError
-from wire.meter import Meter
+from wire.meter import PING_BYTES, Meter
 from wire.metered_client import MeteredClient
 from wire.network import Job, Link, Listener, Network, Will
 from wire.sockets import Dialler
@@ -116,6 +116,8 @@ class _MqttLink:
     ) -> None:
         self.meter = Meter()
         self.unacknowledged = 0
+        self.before_spending: Callable[[int], object] = lambda count: None
+        self._connecting_bytes = 0  # of the first connection
         self._network, self._client_id, self._will = network, client_id, will
         self._subscriptions, self._listener = subscriptions, listener
         self._client: MeteredClient | None = None
@@ -145,6 +147,8 @@ class _MqttLink:
     def tick(self) -> None:
         now = time.monotonic()
         self._first_attempt_at = self._first_attempt_at or now
+        if self._client or now >= self._retry_at:
+            self.before_spending(PING_BYTES if self._client else self._connecting_bytes)
         if self._client:
             self._client.loop_misc()
             self._flush()
@@ -152,6 +156,11 @@ class _MqttLink:
             self._connect()
         if not self._ever_subscribed and now - self._first_attempt_at > self._network.patience:
             raise LinkError(f"cannot reach the broker at {self._network.address}: {self._trouble}")
+
+    def leave(self, seconds: float) -> None:
+        self._subscribed = False  # this is no loss to warn of
+        self.disconnect()
+        self._client, self._retry_at = None, time.monotonic() + seconds
 
     def disconnect(self) -> None:
         if self._client:
@@ -231,6 +240,7 @@ class _MqttLink:
             self._ready()
 
     def _ready(self) -> None:
+        self._connecting_bytes = self._connecting_bytes or self.meter.read().total
         self._subscribed = self._ever_subscribed = True
         self._subscribed_at = time.monotonic()
         self._retry_delay, self._last_warning = _FIRST_RETRY_SECONDS, ""

@@ -26,9 +26,13 @@ class Listener(Protocol):
 class Link(Protocol):
     meter: Meter
     unacknowledged: int  # published, and not yet taken by the broker
+    before_spending: Callable[[int], object]  # told the bytes of a ping or a connection that may follow
 
     def publish(self, topic: str, payload: bytes) -> None:
         """For listeners and submitted jobs only. Without a connection the payload is dropped."""
+
+    def leave(self, seconds: float) -> None:
+        """Disconnects, and connects again only after so long. Called as `publish` is."""
 
 
 class Network(ABC):

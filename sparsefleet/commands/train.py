@@ -70,16 +70,20 @@ def add_board_options(parser: argparse.ArgumentParser) -> None:
 
 def _add_run_options(parser: argparse.ArgumentParser, default_port: int) -> None:
     parser.add_argument("--out", required=True, type=Path, metavar="RUN", help="the run's folder")
+    add_recipe_options(parser)
+    parser.add_argument(
+        "--resume", action="store_true", help="continue the run in --out, or with more rounds extend it"
+    )
+    add_link_options(parser, default_port)
+    add_dashboard_options(parser, default=None)
+
+
+def add_recipe_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--recipe", metavar="NAME|FILE.toml", help="ca-afp, fedavg, covfedavg, ... (default)")
     parser.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="override a recipe key"
     )
-    parser.add_argument(
-        "--resume", action="store_true", help="continue the run in --out, or with more rounds extend it"
-    )
     parser.add_argument("--init", metavar="RUN", help="start from the model of an earlier run")
-    add_link_options(parser, default_port)
-    add_dashboard_options(parser, default=None)
 
 
 def add_link_options(parser: argparse.ArgumentParser, default_port: int) -> None:
@@ -92,14 +96,17 @@ def add_link_options(parser: argparse.ArgumentParser, default_port: int) -> None
     )
 
 
-def _run_options(args: argparse.Namespace) -> dict[str, Any]:
+def recipe_options(args: argparse.Namespace) -> dict[str, Any]:
     require_extra("coordinator")
     from sparsefleet.recipes import parse_overrides
 
-    names = ("out", "recipe", "resume", "broker", "login", "insecure", "port")
-    shared = {name: getattr(args, name) for name in names}
     keys = {key: value for key in ("init", "dataset") if (value := getattr(args, key, None))}
-    return {**shared, "settings": parse_overrides(args.set) | keys, "http": given_dashboard(args)}
+    return {"recipe": args.recipe, "settings": parse_overrides(args.set) | keys}
+
+
+def _run_options(args: argparse.Namespace) -> dict[str, Any]:
+    shared = {name: getattr(args, name) for name in ("out", "resume", "broker", "login", "insecure", "port")}
+    return {**shared, **recipe_options(args), "http": given_dashboard(args)}
 
 
 def _simulate(args: argparse.Namespace) -> None:

@@ -1,0 +1,42 @@
+"""Forecasts a run, with as many of its rounds as its budget allows."""
+
+import math
+import statistics
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from coordinator.recipe import Recipe
+from coordinator.strategies.base import Strategy
+from replay.task import Task
+from sparsefleet.errors import UsageError
+from sparsefleet.planning.forecast import Conditions, Forecast, forecast
+from sparsefleet.planning.rehearsal import rehearse
+
+# Room for the forecast's error. Devices that are drawn more than others sit out the last rounds.
+_PLANNED_SHARE = 0.9
+
+
+def fitted_forecast(
+    recipe: Recipe,
+    task: Task,
+    windows: Mapping[str, int],
+    conditions: Conditions,
+    strategy: type[Strategy] | None = None,
+) -> Forecast:
+    """Fewer rounds, not an early stop, so that pruning and the learning rate still run their course."""
+    rounds, room = recipe.rounds, _PLANNED_SHARE * recipe.device_budget
+    while True:
+        made = forecast(rehearse(replace(recipe, rounds=rounds), task, windows, strategy), conditions, rounds)
+        usual = statistics.fmean(count for device, count in made.by_device.items() if windows[device])
+        needed = max(usual, min(made.in_a_round + made.at_the_end, max(made.by_device.values())))
+        if not recipe.device_budget or needed <= room:
+            return replace(made, asked_rounds=recipe.rounds)
+        if rounds <= 1:
+            hint = "" if recipe.codec == "delta" else ", or set codec=delta"
+            raise UsageError(
+                f"device_budget = {recipe.device_budget:,} bytes is too little for even the shortest run: "
+                f"raise it to {math.ceil(needed / _PLANNED_SHARE):,} or more{hint}"
+            )
+        fixed = min(made.at_the_end, usual / 2)
+        rounds = max(min(math.floor(rounds * (room - fixed) / (needed - fixed)), rounds - 1), 1)

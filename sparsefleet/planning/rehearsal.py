@@ -1,0 +1,78 @@
+"""Runs a recipe through the real coordinator and devices, on a handful of made-up windows.
+
+A forecast then needs no model of each strategy, codec and message: it reads the rehearsal's ledger.
+"""
+
+import logging
+import math
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from coordinator.ledger import Entry
+from coordinator.recipe import Recipe
+from coordinator.store import open_store
+from coordinator.strategies.base import Strategy
+from replay.dataset import Dataset
+from replay.shard import Segment, Shard
+from replay.task import Task
+
+# The delta codec's bits follow how far weights move, and so how many steps are taken, but only loosely.
+_MOST_STEPS_IN_AN_EPOCH = 12
+_FEWEST_WINDOWS = 2
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    entries: list[Entry]
+    steps: dict[int, float]  # by exchange: the training steps that it would take on the real windows
+
+
+def rehearse(
+    recipe: Recipe, task: Task, windows: Mapping[str, int], strategy: type[Strategy] | None
+) -> Rehearsal:
+    """`windows`: how many each device trains on."""
+    from sparsefleet.runs import simulate  # which fits a run to its budget by rehearsing
+
+    changes = {"device_budget": 0, "validation": False, "fine_tune_epochs": min(recipe.fine_tune_epochs, 1)}
+    counts = dict.fromkeys(windows, _FEWEST_WINDOWS)
+    if recipe.codec == "delta":
+        changes["batch"] = 1
+        for device, real in windows.items():
+            counts[device] = max(
+                min(math.ceil(real / recipe.batch), _MOST_STEPS_IN_AN_EPOCH), _FEWEST_WINDOWS
+            )
+    random = np.random.default_rng(0)
+    shards = [_stand_in(name, task, counts[name], not windows[name], random) for name in sorted(windows)]
+    with tempfile.TemporaryDirectory() as folder:
+        logging.disable(logging.WARNING)
+        try:
+            settings = msgspec.to_builtins(recipe) | changes
+            report = simulate(
+                Dataset(task, shards), folder, settings=settings, strategy=strategy, link="memory"
+            )
+        finally:
+            logging.disable(logging.NOTSET)
+        with open_store(Path(folder)) as store:
+            entries = list(store.entries())
+
+    def steps(entry: Entry) -> float:
+        passes = entry.gradient_evaluations / max(report.devices[entry.device].train_records, 1)
+        passes *= recipe.fine_tune_epochs if entry.task == "FineTune" else 1
+        return min(passes, 1) if entry.task == "Probe" else passes * windows[entry.device] / recipe.batch
+
+    return Rehearsal(entries, {entry.exchange: steps(entry) for entry in entries})
+
+
+def _stand_in(name: str, task: Task, count: int, held_out: bool, random: np.random.Generator) -> Shard:
+    """Noise under random labels. Each window is a subject of its own, so none is set aside for testing."""
+    labels = random.choice(len(task.labels), count)
+    per_subject = math.ceil(100 / (100 - task.test_percent - task.calibration_percent - task.unused_percent))
+    length = task.window + ((per_subject - 1) * task.step if task.shuffle else 0)
+    segments = tuple(Segment(f"stand-in {n}", task.labels[label], length) for n, label in enumerate(labels))
+    samples = random.standard_normal((count * length, len(task.channels)), np.float32)
+    return Shard(name, task, samples, segments, synthetic=True, held_out=held_out)
