@@ -16,7 +16,7 @@ from wire.transfer import CHUNK_BYTES, WINDOW_CHUNKS
 
 # Measured with names of three letters, and with the certificates of `fleet init`.
 _CONNECTING_BYTES = 105
-_HANDSHAKE_BYTES = 3900
+_HANDSHAKE_BYTES = 4200
 _TLS_RECORD_SIZE = 2**14
 
 

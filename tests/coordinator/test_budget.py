@@ -7,11 +7,12 @@ import pytest
 
 import sparsefleet
 from coordinator import run
+from coordinator.errors import RunError
 from sparsefleet.cli import main
 from sparsefleet.errors import UsageError
 from sparsefleet.planning.plan import plan
 from sparsefleet.recipes import load_recipe
-from tests.support.runs import SMALL, report_of, small_run
+from tests.support.runs import SMALL, small_run
 
 DELTA = SMALL | {"codec": "delta", "learning_rate": 0.01}
 
@@ -73,8 +74,10 @@ def test_budget_that_no_run_fits_is_refused_before_training(tmp_path):
 
 def test_coordinator_sends_nothing_past_the_budget_when_the_forecast_was_wrong(tmp_path, monkeypatch):
     monkeypatch.setattr(run, "fit_once", lambda *_: None)
-    report = small_run(tmp_path, settings=DELTA | {"device_budget": 15_000, "silence": 1, "cohort": 2})
-    assert report.missing_devices
-    assert max(spent_by_device(tmp_path).values()) <= 15_000
+    settings = DELTA | {"device_budget": 15_000, "silence": 0.2}
+    with pytest.raises(RunError, match="spent its budget"):
+        small_run(tmp_path, settings=settings)
+    assert 12_000 < max(spent_by_device(tmp_path).values()) <= 15_000
+    report = small_run(tmp_path, settings=settings | {"device_budget": 90_000}, resume=True)
+    assert (report.rounds_completed, report.missing_devices) == (10, [])
     assert not sparsefleet.audit(tmp_path).problems
-    assert report_of(tmp_path)["rounds_completed"] == 10
