@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("sparsefleet")
 
-_NICENESS = 10  # beside a run, which comes first
-
 
 def serve(run: PathLike, http: str | Dashboard | None = None) -> None:
     """Serves a run, finished or under way, until Ctrl-C."""
@@ -96,7 +94,6 @@ def _serve_for_the_parent() -> None:
         return
     print(listener.getsockname()[1], flush=True)  # the run need not wait for the web framework to load
     threading.Thread(target=_leave_with_the_parent, args=(watcher,), daemon=True).start()
-    os.nice(_NICENESS)
     with served(serving, watcher, listener) as thread:
         thread.join()
 

@@ -34,7 +34,7 @@ def add_broker_options(parser: argparse.ArgumentParser, in_place_of: str) -> Non
     parser.add_argument(
         "--insecure",
         action="store_true",
-        help="allow a broker on another machine without TLS or a fleet's keys",
+        help="allow a broker on another machine without TLS or a fleet's keys, and any --http without TLS",
     )
 
 

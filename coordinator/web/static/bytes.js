@@ -27,22 +27,23 @@ function growthFigure({ run, rounds }, height) {
     line("measured", rounds, running(rounds, "measured_bytes"), colour(0)),
     line("formula", rounds, running(rounds, "formula_bytes"), themed("idle"), { line: { dash: "dash" } }),
   ]);
-  const y = { title: "MB so far", rangemode: "tozero", hoverformat: ",.2f" };
+  const most = Math.max(...traces.map((trace) => trace.y.at(-1)));
+  const y = { title: "MB so far", range: [0, 1.15 * most], hoverformat: ",.2f" };
   return { traces, x: roundAxis(run.rounds), y, height, ...phaseMarks(rounds) };
 }
 
 VIEWS.push({
   id: "bytes", title: "Bytes",
   build(root) {
-    const kinds = card(root, "half", "By kind", "The formula prices models and losses only, uncompressed. An MB is 1024² bytes.");
+    const kinds = card(root, "half", "By kind", "The formula prices models and losses only, uncompressed, even if a device holds them already.");
     const growth = card(root, "half", "Over the rounds", "Without joining and the final tests.");
-    const ledger = card(root, "full", "Ledger", "Skipped: what the formula charges but did not travel. A round counts once it has ended.");
+    const ledger = card(root, "full", "Ledger", "Skipped: what the formula charges but did not travel. A round counts once it has ended. An MB is 1024² bytes.");
     return (picture, page) => {
       const { run } = picture;
       const lines = picture.ledger.filter((one) => one.measured || one.formula).sort((a, b) => b.measured - a.measured);
       const none = run.live ? "This appears when the devices have joined." : "No bytes were counted.";
       chart(kinds, lines, () => kindsFigure(lines), none);
-      const height = Math.max(260, 90 + 32 * lines.length);
+      const height = innerWidth > 900 ? Math.max(260, 90 + 32 * lines.length) : 260;
       chart(growth, [roundsKey(picture), height], () => growthFigure(picture, height), whyNoRounds(run));
       whenChanged(ledger, [lines, none], () => {
         const keys = ["measured", "down", "up", "formula", "skipped"];

@@ -45,6 +45,7 @@ function line(name, rounds, value, color, more = {}) {
   };
 }
 
+const percentAxis = (top) => ({ ticksuffix: "%", range: [0, top], tickvals: [0, 20, 40, 60, 80, 100] });
 const drawn = (traces) => traces.filter((trace) => trace.x.length);
 
 /** A named rule where each phase begins, if there are several. */
@@ -57,7 +58,7 @@ function phaseMarks(rounds) {
       line: { color: themed("idle"), width: 1, dash: "dot" },
     })),
     annotations: marked.map(({ round, phase }) => ({
-      text: plain(phase), x: round - 0.5, xanchor: "left", yref: "paper", y: 0, yanchor: "bottom", showarrow: false,
+      text: plain(phase), x: round - 0.5, xanchor: "left", yref: "paper", y: 1, yanchor: "top", borderpad: 0, xshift: 3, showarrow: false,
     })),
   };
 }

@@ -46,7 +46,7 @@ VIEWS.push({
       const spent = running(picture.rounds, "measured_bytes");
       return { ...curve(picture, at), x: picture.rounds.filter((round) => round.accuracy).map(spent) };
     };
-    const common = { y: { ticksuffix: "%", range: [0, 102], hoverformat: ".1f" }, showlegend: true, height: 320 };
+    const common = { y: { ...percentAxis(102), hoverformat: ".1f" }, showlegend: true, height: 320 };
     const none = "These runs have no accuracies by round.";
     return () => {
       const x = roundAxis(Math.max(...runs.map((run) => run.rounds)));

@@ -24,7 +24,7 @@ function whenChanged(element, key, draw) {
 
 function card(root, size, title, hint) {
   const body = h("div.body");
-  body.card = root.appendChild(h(`section.card.${size}`, h("h2", title), hint && h("p.hint", hint), body));
+  root.appendChild(h(`section.card.${size}`, h("h2", title), hint && h("p.hint", hint), body));
   return body;
 }
 
@@ -84,7 +84,7 @@ const size = known((bytes) => {
 const duration = known((seconds) => {
   const whole = Math.round(seconds);
   if (seconds < 1) return `${Math.round(1000 * seconds)} ms`;
-  if (whole < 60) return `${seconds < 10 ? seconds.toFixed(1) : whole} s`;
+  if (whole < 60) return `${seconds < 10 ? Number(seconds.toFixed(1)) : whole} s`;
   if (whole < 3600) return `${Math.floor(whole / 60)} min ${whole % 60} s`;
   const minutes = Math.round(whole / 60);
   if (minutes < 2880) return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
@@ -95,7 +95,7 @@ const duration = known((seconds) => {
 const ago = known((time, page) => {
   if (!page.now) return clock(time);
   const seconds = Math.round(page.now() - time);
-  return seconds < 3 ? "just now" : `${seconds < 60 ? `${seconds} s` : duration(seconds)} ago`;
+  return seconds < 3 ? "just now" : `${duration(seconds)} ago`;
 });
 
 function downloadButton(page, text, path) {

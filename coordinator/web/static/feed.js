@@ -8,7 +8,7 @@ const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 function connect(page) {
   const token = new URLSearchParams(location.search).get("token");
-  let [clockOffset, announced, fetched] = [0, null, null];
+  let [clockOffset, announced, fetched, turn] = [0, null, null, null];
 
   async function call(path, options = {}) {
     const headers = token ? { Authorization: `Bearer ${token}` } : {};
@@ -30,14 +30,20 @@ function connect(page) {
   async function fetchPicture() {
     const run = announced;
     const earlier = page.picture?.run.id === run.id ? page.picture : null;
-    const settled = ({ run, rounds }) => [run.rounds_completed, run.measured_bytes, run.catching_up, rounds.length].join();
-    const same = earlier && settled(earlier) === settled({ run, rounds: { length: run.rounds_completed } });
+    const same = earlier?.rounds.length === run.rounds_completed && earlier.run.measured_bytes === run.measured_bytes;
     const list = async (name, have) => (await everyPage(name, have)).items;
     const [devices, rounds, ledger, clusters] = await Promise.all([
       list("devices"),
       ...(same ? [earlier.rounds, earlier.ledger, earlier.clusters] : [list("rounds", earlier?.rounds), list("ledger"), list("models")]),
     ]);
     [page.picture, fetched] = [{ run, devices, rounds, ledger, clusters }, run];
+  }
+
+  /** A new state, the first round or a lost device is drawn at once. The rest waits for its turn. */
+  function announce(run) {
+    const urgent = (one) => one && [one.state, one.rounds_completed > 0, one.device_states.offline].join();
+    if (urgent(run) !== urgent(announced)) page.refresh();
+    announced = run;
   }
 
   /** EventSource cannot send the token. Returns at the event `end`, once the last picture is in. */
@@ -54,7 +60,7 @@ function connect(page) {
       const events = (text + value).split("\n\n");
       text = events.pop();
       for (const event of events) {
-        if (event.startsWith("event: run")) announced = JSON.parse(event.slice(event.indexOf("data: ") + 6));
+        if (event.startsWith("event: run")) announce(JSON.parse(event.slice(event.indexOf("data: ") + 6)));
         if (event.startsWith("event: end")) {
           page.ended = true;
           await turn;
@@ -70,10 +76,10 @@ function connect(page) {
     if (page.view === "live") page.predictions = await everyPage("predictions");
   }
 
-  let turn = null;
   async function keepDrawing() {
     while (!page.ended) {
       let cost = 0;
+      const woken = new Promise((resolve) => (page.refresh = resolve));
       if (announced && !document.hidden) {
         // A failure here shows as the loss of the event stream.
         await (turn = page.lostSince ? null : update().catch(() => {}));
@@ -82,7 +88,7 @@ function connect(page) {
         cost = performance.now() - started;
       }
       const rest = Math.min(Math.max(SHORTEST_REST_MS, REST_PER_MS_OF_DRAWING * cost), LONGEST_REST_MS);
-      await Promise.race([sleep(page.picture ? rest : 50), new Promise((resolve) => (page.refresh = resolve))]);
+      await Promise.race([sleep(rest), woken]);
     }
   }
 
@@ -110,7 +116,7 @@ function connect(page) {
 
   page.now = () => (Date.now() + clockOffset) / 1000;
   page.steer = token && attempt(async (action) => {
-    page.picture.run = announced = await (await call(`api/run/${action}`, { method: "POST" })).json();
+    await call(`api/run/${action}`, { method: "POST" }); // the new state comes as an event
   });
   page.download = attempt(async (path) => {
     const response = await call(path);
@@ -118,6 +124,7 @@ function connect(page) {
     h("a", { href, download: /filename="(.*)"/.exec(response.headers.get("Content-Disposition"))[1] }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60000);
   });
-  keepListening();
+  document.addEventListener("visibilitychange", () => page.refresh());
   keepDrawing();
+  keepListening();
 }

@@ -4,7 +4,7 @@ const MOST_MEMBERS_NAMED = 40;
 
 function drawMembers(body, { run, devices, clusters }, page) {
   const membersOf = (at) => devices.filter((d) => (clusters.length > 1 ? d.cluster === at : d.train_records != null));
-  const key = [run.name, run.state === "finished", clusters.length, devices.map((d) => [d.name, d.cluster, d.train_records])];
+  const key = [run.name, run.state === "finished", page.ended, clusters.length, devices.map((d) => [d.name, d.cluster, d.train_records])];
   whenChanged(body, key, () => {
     const block = ({ cluster, model }) => {
       const members = membersOf(cluster);
@@ -16,9 +16,9 @@ function drawMembers(body, { run, devices, clusters }, page) {
         file("ONNX", "format=onnx"), file("ONNX int8", "format=onnx&precision=int8"), file("TFLite", "format=tflite"),
       ];
       const name = clusters.length > 1 ? `Cluster ${cluster}` : "One shared model";
-      return [h("div.row.spaced", h("h3", `${name} · ${plural(members.length, "device")}`), h("div.row", files)), chips];
+      return h("div.body", h("h3", `${name} · ${plural(members.length, "device")}`), chips, h("div.row", files));
     };
-    fill(body, clusters.length ? clusters.map(block) : empty("This appears when the devices have joined."));
+    fill(body, clusters.length ? h("div.columns", clusters.map(block)) : empty("This appears when the devices have joined."));
   });
 }
 
@@ -68,7 +68,7 @@ VIEWS.push({
   build(root, page) {
     const members = card(root, "full", "Clusters", "The devices of a cluster share one model.");
     const choice = h("select", { ariaLabel: "Cluster", onchange: () => page.draw() });
-    const chooser = root.appendChild(h("label.row.across", h("span.muted", "Below:"), choice));
+    const chooser = root.appendChild(h("label.row.across", h("span.muted", "Layers and candidates of"), choice));
     const layers = card(root, "half", "Sparsity by layer", "Pruned and regrown weights are summed over all mask updates.");
     const masks = card(root, "half", "Mask updates");
     const candidates = card(root, "full", "Candidates for the next model", "Each round keeps the one with the least loss, marked ◆.");

@@ -1,13 +1,13 @@
 // At a glance: how far the run is, whether the model improves, and which boards are alive.
 
 const MOST_NAMED_IN_THE_MAP = 60;
-const MOST_NOTES = 6;
+const MOST_NOTES = 5;
 const STATE_ORDER = ["offline", "missing", "joining", "working", "ready", "finished", "unknown"];
 
 function progressTile(run, rounds) {
   const underWay = run.live && run.state !== "paused" && run.state !== "gathering" && run.state !== "scoring";
   const spent = rounds.length ? `${duration(sum(rounds.map((round) => round.seconds)))} of rounds` : "";
-  const left = run.seconds_left == null ? "" : `about ${duration(Math.max(run.seconds_left, 1))} left`;
+  const left = run.seconds_left == null ? "" : `about ${duration(Math.ceil(run.seconds_left))} left`;
   const detail = run.state === "scoring" ? "fine-tuning and testing" : run.live ? left : spent;
   const parts = [run.state === "scoring" || run.state === "finished" ? "" : run.phase, detail].filter(Boolean);
   return tile(
@@ -60,7 +60,7 @@ function accuracyFigure({ run, rounds }) {
       marker: { color: colour(2), size: 11, symbol: "diamond" }, cliponaxis: false,
     });
   }
-  const y = { ticksuffix: "%", range: [0, 102] };
+  const y = percentAxis(110);
   return { traces, x: roundAxis(run.rounds + (final ? 1 : 0)), y, height: 320, ...phaseMarks(rounds) };
 }
 
@@ -100,14 +100,15 @@ function drawAttention(body, { run, devices }, page) {
   const notes = [
     ...having((d) => d.state === "offline", "bad", (d) => `is offline${heard(d)}`),
     ...having((d) => d.state === "joining" && d.last_error, "warn", (d) => `has not joined: ${d.last_error}`),
-    ...having((d) => d.state === "missing", "warn", () => "has never been heard"),
+    ...having((d) => d.state === "missing", "warn", () => "has never been seen"),
     ...having((d) => d.flagged, "warn", (d) => `is flagged: ${d.flagged}`),
   ];
   const more = notes.length > MOST_NOTES && hint(`and ${count(notes.length - MOST_NOTES)} more, under Devices`);
   const warnings = run.warnings.slice(-3).reverse().map(({ time, text }) => h("li.hint", `${ago(time, page)}: ${text}`));
   const next = h(
     "div.body",
-    notes.length ? h("ul.notes", notes.slice(0, MOST_NOTES).map((make) => make())) : empty("No device is offline or flagged."),
+    devices.length > 0 && h("h3", "Needs attention"),
+    notes.length ? h("ul.notes", notes.slice(0, MOST_NOTES).map((make) => make())) : devices.length > 0 && hint("No device is offline or flagged."),
     more, warnings.length > 0 && [h("h3", "Latest warnings"), h("ul.notes", warnings)],
   );
   whenChanged(body, next.textContent, () => fill(body, ...next.childNodes));
@@ -119,8 +120,9 @@ VIEWS.push({
     const tiles = root.appendChild(h("div.tiles"));
     const accuracy = card(root, "wide", "Accuracy", "Each round's devices test the model that they receive, before they train it.");
     const fleet = card(root, "narrow", "Fleet");
-    const loss = card(root, "wide", "Training loss");
-    const attention = card(root, "narrow", "Needs attention");
+    const [map, attention] = [fleet.appendChild(h("div.body")), fleet.appendChild(h("div.body"))];
+    const loss = card(root, "half", "Training loss");
+    const growth = card(root, "half", "Bytes of the rounds");
     return (picture, page) => {
       const { run, rounds } = picture;
       const bytes = tile("Bytes on the wire", size(run.measured_bytes), hint(`the formula charges ${size(run.formula_bytes)}`));
@@ -128,7 +130,8 @@ VIEWS.push({
       const none = (text) => (rounds.length ? text : whyNoRounds(run));
       chart(accuracy, roundsKey(picture), () => accuracyFigure(picture), none("No device reported an accuracy in these rounds."));
       chart(loss, roundsKey(picture), () => lossFigure(picture), none("This strategy notes no loss."));
-      drawFleet(fleet, picture);
+      chart(growth, roundsKey(picture), () => growthFigure(picture, 240), whyNoRounds(run));
+      drawFleet(map, picture);
       drawAttention(attention, picture, page);
     };
   },

@@ -30,7 +30,7 @@ function rankingFigure({ run, devices, clusters }) {
   });
   const named = ranked.length <= MOST_NAMED_IN_THE_MAP;
   const x = { type: "category", categoryarray: ranked.map((d) => plain(d.name)), showticklabels: named, showgrid: false };
-  const y = { ticksuffix: "%", range: [0, 100] };
+  const y = percentAxis(102);
   return { traces, x, y, barmode: "overlay", bargap: named ? 0.2 : 0, showlegend: clusters.length > 1 };
 }
 
