@@ -139,3 +139,9 @@ def test_slow_board_is_given_the_time_that_it_has_shown_it_needs(field):
         if (entry.device, entry.task) == ("slow", "FineTune")
     ]
     assert [entry.outcome for entry in tuned] == ["answered"]
+    # A coordinator that starts anew still knows it.
+    output = field.coordinator(
+        "--resume", recipe="fedavg", wait_for=3, rounds=2, deadline=2, silence=3, epochs=1
+    ).finish()
+    assert "round 2/2" in output
+    assert "going on without" not in output
