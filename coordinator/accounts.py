@@ -136,13 +136,14 @@ class Accounts(Books):
 
     def __init__(self, store: Store) -> None:
         super().__init__()
-        self._value_bytes = store.setup().recipe.coding.codec().value_bytes
+        recipe = store.setup().recipe
+        self._value_bytes, self._is_secure = recipe.coding.codec().value_bytes, recipe.secure_aggregation
         self.take(store, store.entries())
         for device in self._last_reply.keys() | self._lost.keys():
             self._end_count(device, self._latest_time)
         self._check_rows()
 
-    def _check_term(self, where: str, account: Account, term: str) -> None:
+    def _check_term(self, where: str, account: Account, term: str, is_masked: bool) -> None:
         price, measured = TERMS[term], account.items[term]
         sent, skipped, charged = (
             part[term] // price for part in (account.sent, account.skipped, account.formula)
@@ -151,7 +152,7 @@ class Accounts(Books):
             self.problems.append(
                 f"{where}: {sent:,} values sent and {skipped:,} skipped, but the formula has {charged:,}"
             )
-        each = self._value_bytes if price == VALUE_BYTES else price
+        each = None if is_masked else self._value_bytes if price == VALUE_BYTES else price
         if measured != sent * each if each else bool(measured) != bool(sent):
             self.problems.append(f"{where}: {sent:,} values cannot take {measured:,} bytes under this codec")
 
@@ -159,7 +160,7 @@ class Accounts(Books):
         for (number, device, direction), account in self.rows.items():
             where = f"round {number}, {device}, {direction}"
             for term in TERMS:
-                self._check_term(f"{where}: {term}", account, term)
+                self._check_term(f"{where}: {term}", account, term, self._is_secure and direction == "up")
             itemised = sum(account.items[item] for item in ITEMS)
             if itemised != account.wire:
                 self.problems.append(

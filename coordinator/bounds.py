@@ -11,32 +11,25 @@ from numpy.typing import NDArray
 from coordinator.errors import RunError
 from coordinator.strategies.queries import Query
 from learn.layout import Floats
+from learn.sums import DIVERGED_TIMES_THE_BOUND, shortened, update_limit
 
 log = logging.getLogger("sparsefleet.coordinator")
 
-# A gradient is far longer than the step that it leads to, and only its absurd sizes need cutting.
-_GRADIENT_ALLOWANCE = 20
 _MOST_TIMES_THE_USUAL_READING = 30
-_DIVERGED_TIMES_THE_BOUND = 10
 
 
 class NormBound:
     """Keeps an update within `share` of the length of the model that it started from."""
 
     def __init__(self, query: Query, share: float) -> None:
-        weights = query.models[0].weights
-        self._limit = share * _length(weights)
-        self._origin: Floats | float = 0.0
-        if query.task.returns == "weights":
-            self._origin = query.models[0].mask.kept(weights)
-        else:
-            self._limit *= _GRADIENT_ALLOWANCE
+        model, is_update = query.models[0], query.task.returns == "weights"
+        self._limit = update_limit(model.weights, share, is_update)
+        self._origin: Floats | float = model.mask.kept(model.weights) if is_update else 0.0
 
     def apply(self, values: Floats) -> tuple[Floats, float]:
         """The values, shortened if need be, and how many times the limit they were."""
-        update = values - self._origin
-        excess = _length(update) / (self._limit or math.inf)
-        return values if excess <= 1 else (self._origin + update / excess).astype(np.float32), excess
+        update, excess = shortened(values - self._origin, self._limit)
+        return values if excess <= 1 else (self._origin + update).astype(np.float32), excess
 
 
 def outlying_readings(moments: Mapping[str, NDArray[np.float64]]) -> dict[str, str]:
@@ -63,11 +56,12 @@ def flags_for(excesses: Mapping[str, float], fleet_size: int) -> dict[str, str]:
     over = {device: excess for device, excess in excesses.items() if excess > 1}
     if len(over) <= len(excesses) / 2 or len(over) < min(2, fleet_size):
         return {device: f"its update was {excess:.3g} times the bound" for device, excess in over.items()}
-    if statistics.median(over.values()) > _DIVERGED_TIMES_THE_BOUND:
-        raise RunError("training diverged: most updates are far past `update_bound`; lower `learning_rate`")
-    log.warning("most updates were cut to `update_bound`: raise it, or lower `learning_rate`")
+    blame_settings(diverged=statistics.median(over.values()) > DIVERGED_TIMES_THE_BOUND)
     return {}
 
 
-def _length(vector: Floats) -> float:
-    return float(np.sqrt(np.square(vector, dtype=np.float64).sum()))
+def blame_settings(*, diverged: bool) -> None:
+    """For when most updates were over the bound."""
+    if diverged:
+        raise RunError("training diverged: most updates are far past `update_bound`; lower `learning_rate`")
+    log.warning("most updates were cut to `update_bound`: raise it, or lower `learning_rate`")

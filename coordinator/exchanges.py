@@ -4,15 +4,18 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from coordinator.ledger import Entry, Named, Side, reply_side, request_side
+import msgspec
+
+from coordinator.ledger import Entry, Named, Side, items_of, reply_side, request_side
 from coordinator.spending import Spending
 from coordinator.store import Store
 from coordinator.switchboard import Line, Switchboard
 from learn.errors import LearnError
 from learn.model import Model
 from wire.errors import ProtocolError
-from wire.messages import Answer, Refusal, Request, Result, Work, decode_reply, encode
+from wire.messages import Answer, Choose, Refusal, Request, Result, SecureWork, Work, decode_reply, encode
 from wire.meter import message_bytes
+from wire.secure.messages import Dealt, SecureAnswer, SecureRequest
 from wire.transfer import Call
 from wire.vitals import Vitals
 
@@ -26,6 +29,8 @@ class Exchange:
     accept: Callable[[Answer], None]  # raises to refuse the answer
     down: Side  # goes into the entry once the device confirms it
     refused: bool = False  # by either side, so that asking again is unlikely to help
+    is_veiled: bool = False  # the answer lacks the values that the formula charges
+    carries: tuple[Entry, int] | None = None  # so many bytes of the answer are those values, for that entry
 
     @property
     def trouble(self) -> str:
@@ -76,6 +81,7 @@ class Exchanges:
         down = request_side(
             task, message_bytes(topics.down(device), len(data), tag_bytes), deliveries, charged
         )
+        _book_secure(down, request.deal if isinstance(request, SecureWork) else request)
         if not self.spending.allows(device, down.packets):
             switchboard.presence.spent.add(device)
             entry.outcome, entry.trouble = "absent", "it has spent its `device_budget`"
@@ -83,7 +89,8 @@ class Exchanges:
         reply_limit += _REPLY_FIELDS_BYTES
         # Twice, since QoS 1 may repeat a packet.
         entry.bound = 2 * (down.packets + message_bytes(topics.up(device), reply_limit, tag_bytes)[1])
-        return Exchange(entry, Call(entry.session, entry.exchange, data, reply_limit), accept, down)
+        call = Call(entry.session, entry.exchange, data, reply_limit)
+        return Exchange(entry, call, accept, down, is_veiled=isinstance(request, SecureWork | Choose))
 
     def run(
         self, batch: Sequence[Exchange], models: Sequence[Model] = (), replaced: Sequence[Entry] = ()
@@ -100,7 +107,7 @@ class Exchanges:
                 lambda device, line: self._end(by_device[device], line),
             )
         finally:
-            self._store.write_entries(entries)
+            self._store.write_entries([*entries, *(one.carries[0] for one in batch if one.carries)])
 
     def _end(self, exchange: Exchange, line: Line) -> None:
         entry, data, exchange.call = exchange.entry, line.call.reply, None
@@ -126,13 +133,30 @@ class Exchanges:
         topic, tag_bytes = self._switchboard.topics.up(entry.device), self._switchboard.presence.tag_bytes
         sizes = message_bytes(topic, len(data), tag_bytes)
         up = reply_side(entry.task, sizes, answer, not exchange.refused, entry.up.skipped)
+        _book_secure(up, answer)
+        if exchange.is_veiled:
+            up.values, up.skipped = 0, entry.up.skipped
+        if exchange.carries and not exchange.refused:
+            work, carried = exchange.carries
+            work.up.values, work.up.skipped = work.up.skipped, 0
+            _move(up, "secure_aggregation", items_of(work.task)[1], carried)
         entry.outcome = "refused" if exchange.refused else "answered"
         entry.down, entry.up, entry.bound = exchange.down, up, 0
         entry.traffic, entry.continues = reply.traffic, reply.continues
-        entry.gradient_evaluations = answer.gradient_evaluations if isinstance(answer, Result) else 0
+        entry.gradient_evaluations = answer.gradient_evaluations if isinstance(answer, Result | Dealt) else 0
         self.counted_to[entry.device] = (entry.session, entry.exchange)
         self.spending.add(entry)
         self.message_bytes += entry.down.packets + entry.up.packets
+
+
+def _book_secure(side: Side, message: object) -> None:
+    if isinstance(message, SecureRequest | SecureAnswer):
+        _move(side, "control", "secure_aggregation", len(msgspec.msgpack.encode(message)))
+
+
+def _move(side: Side, source: str, target: str, count: int) -> None:
+    side.items[source] -= count
+    side.items[target] = side.items.get(target, 0) + count
 
 
 def _printable(error: Exception) -> str:

@@ -4,6 +4,9 @@ import logging
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from coordinator.bounds import flags_for
 from coordinator.courier import Courier
@@ -13,14 +16,22 @@ from coordinator.ledger import TERMS, Named, items_of
 from coordinator.quorum import Errand, Quorum
 from coordinator.recipe import Recipe
 from coordinator.roster import Roster
+from coordinator.secure.record import SecureRecord
+from coordinator.secure.rehearsal import is_summed
 from coordinator.strategies.queries import Answers, Query
 from coordinator.tally import Tally
 from learn.model import Model
 from wire.codec import NUMBER_BYTES
 from wire.errors import ProtocolError
-from wire.messages import Answer, Result, Work
+from wire.messages import Answer, Choose, Result, Work
+
+if TYPE_CHECKING:
+    from coordinator.secure.aggregator import Aggregator
+    from coordinator.secure.secure_sum import SecureSum
 
 log = logging.getLogger("sparsefleet.coordinator")
+
+_MOST_SUMS_OF_EVERYONE = 10
 
 
 class Fleet:
@@ -28,6 +39,15 @@ class Fleet:
         self._exchanges, self._roster, self._recipe, self._channels = exchanges, roster, recipe, channels
         self.courier = Courier(recipe.coding.codec())
         self.flagged: dict[str, str] = {}  # devices whose answers had to be bounded, and the first reason
+        self.secure_record = SecureRecord()
+
+    @property
+    def facts(self) -> dict[str, object]:
+        """To be committed with each round."""
+        return {
+            "flagged": self.flagged,
+            "secure": self.secure_record if self._recipe.secure_aggregation else None,
+        }
 
     def begin_round(self, number: int) -> None:
         self._exchanges.round = number
@@ -39,29 +59,75 @@ class Fleet:
     def ask(self, queries: list[Query]) -> list[Answers]:
         self._check_devices([device for query in queries for device in query.devices])
         self._roster.readmit()
-        records = self._roster.records
-        codec, bound = self.courier.codec, self._recipe.update_bound
-        tallies = [Tally(query, records, self._channels, codec, bound) for query in queries]
+        give_up_at = time.monotonic() + self._recipe.wait_limit
+        tallies = [self._tally(query, give_up_at) for query in queries]
         errands = [errand for tally in tallies for errand in self._errands(tally)]
-        required = [errand for errand in errands if not errand.tally.query.optional]
-        give_up_at, attempt = time.monotonic() + self._recipe.wait_limit, errands
+        self._gather(errands, give_up_at)
+        if sums := [tally for tally in tallies if not isinstance(tally, Tally)]:
+            self._unmask(sums, errands, give_up_at)
+        answers = [tally.answers() for tally in tallies]
+        self._flag([tally for tally in tallies if isinstance(tally, Tally)])
+        return answers
+
+    @cached_property
+    def _aggregator(self) -> "Aggregator":
+        from coordinator.secure.aggregator import Aggregator  # a plain run does without cryptography
+
+        return Aggregator(self._exchanges, self._roster, self._recipe, self._channels)
+
+    def _tally(self, query: Query, give_up_at: float) -> "Tally | SecureSum":
+        if is_summed(query, self._recipe) and query.devices:
+            if len(query.devices) >= self._recipe.secure_minimum:
+                return self._aggregator.begin(query, give_up_at)
+            self._note_failure(query, f"its {len(query.devices)} devices are fewer than `secure_minimum`")
+            query = replace(query, devices=[])
+        records, bound = self._roster.records, self._recipe.update_bound
+        return Tally(query, records, self._channels, self.courier.codec, bound)
+
+    def _gather(self, errands: list[Errand], give_up_at: float) -> None:
+        required, attempt = [errand for errand in errands if not errand.tally.query.optional], errands
         while attempt:
             self._attempt(attempt)
             attempt = self._quorum.to_retry(required, give_up_at)
         for errand in errands:
             if not errand.done and errand.exchange and errand.exchange.entry.outcome != "absent":
                 log.warning("going on without %s", errand)
-        answers = [tally.answers() for tally in tallies]
+
+    def _unmask(self, sums: list["SecureSum"], errands: list[Errand], give_up_at: float) -> None:
+        """A quorum of everyone asks for the very same sum, so there a failed one is tried again."""
+        aggregator, record, unfinished = self._aggregator, self.secure_record, sums
+        for attempts_left in reversed(range(_MOST_SUMS_OF_EVERYONE if self._recipe.quorum == 1 else 1)):
+            worked = {errand.device: errand.exchange.entry for errand in errands if errand.exchange}
+            failures, unfinished = aggregator.finish(unfinished, worked, record), []
+            for one, failure in failures.items():
+                again = attempts_left and failure.may_pass and not one.query.optional
+                self._note_failure(one.query, str(failure), "asking again" if again else "going on")
+                if again:
+                    aggregator.restart(one)
+                    unfinished.append(one)
+            if not unfinished:
+                break
+            self._roster.readmit()
+            self._gather([errand for errand in errands if errand.tally in unfinished], give_up_at)
+        aggregator.conclude(sums, record)
+
+    def _note_failure(self, query: Query, why: str, then: str = "going on") -> None:
+        task = type(query.task).__name__
+        log.warning("round %d: no secure sum of %s: %s; %s", self._exchanges.round, task, why, then)
+        self.secure_record.totals.failed += 1
+
+    def _flag(self, tallies: list[Tally]) -> None:
         flags = {device: reason for tally in tallies for device, reason in tally.outliers.items()}
         excesses = {device: excess for tally in tallies for device, excess in tally.excesses.items()}
-        for device, reason in (flags | flags_for(excesses, len(records))).items():
+        for device, reason in (flags | flags_for(excesses, len(self._roster.enrolled))).items():
             if device not in self.flagged:
                 self.flagged[device] = reason
                 log.warning("check the sensor of %s: %s", device, reason)
-        return answers
 
     def _attempt(self, errands: list[Errand]) -> None:
         earlier = [errand.exchange.entry for errand in errands if errand.exchange]
+        if secure := [errand.device for errand in errands if not isinstance(errand.tally, Tally)]:
+            self._aggregator.introduce(secure)
         with self.courier.sharing_work():
             batch = [self._prepare(errand) for errand in errands]
         queries = {id(errand.tally): errand.tally.query for errand in errands}.values()
@@ -80,11 +146,11 @@ class Fleet:
             if times > 1:
                 raise RunError(f"the strategy asked {device} {times} things at once")
 
-    def _errands(self, tally: Tally) -> list[Errand]:
+    def _errands(self, tally: "Tally | SecureSum") -> list[Errand]:
         models = self.courier.rounded(tally.query.models) if tally.query.devices else []
         return [self._errand(device, tally, models) for device in tally.query.devices]
 
-    def _errand(self, device: str, tally: Tally, models: list[Model]) -> Errand:
+    def _errand(self, device: str, tally: "Tally | SecureSum", models: list[Model]) -> Errand:
         number = self._queries_asked[device]
         self._queries_asked[device] += 1
         forget = bool(models) and not self._models_named[device]  # those of earlier rounds
@@ -104,7 +170,7 @@ class Fleet:
         query, shape = tally.query, tally.shape
         task, member, work = type(query.task).__name__, self._roster.joined.get(device), None
         if member:
-            work = Work(
+            work = (Choose if query.choice else Work)(
                 self._exchanges.round,
                 errand.number,
                 member.version,
@@ -113,12 +179,17 @@ class Fleet:
                 member.stock.supply(errand.models, errand.forget, self.courier),
                 errand.forget,
             )
+            if not isinstance(tally, Tally):
+                work = tally.request(device, work)
 
         def accept(answer: Answer) -> None:
-            if not (member and isinstance(answer, Result)):
+            if not isinstance(tally, Tally):
+                tally.add(device, answer)
+            elif member and isinstance(answer, Result):
+                tally.add(device, answer)
+                member.version = answer.version
+            else:
                 raise ProtocolError("it gave the wrong kind of answer")
-            tally.add(device, answer)
-            member.version = answer.version
 
         return self._exchanges.prepare(
             device,

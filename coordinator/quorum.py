@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from coordinator.errors import RunError
 from coordinator.exchanges import Exchange
@@ -11,6 +12,9 @@ from coordinator.recipe import Recipe
 from coordinator.roster import Roster
 from coordinator.tally import Tally
 from learn.model import Model
+
+if TYPE_CHECKING:
+    from coordinator.secure.secure_sum import SecureSum
 
 log = logging.getLogger("sparsefleet.coordinator")
 
@@ -29,7 +33,7 @@ class Errand:
     """One device's part in one query, over all attempts."""
 
     device: str
-    tally: Tally
+    tally: "Tally | SecureSum"
     models: list[Model]  # the query's, as the codec rounds them
     number: int  # among the device's queries of this round
     forget: bool

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -15,6 +15,7 @@ from coordinator.store import Enrolment
 from coordinator.switchboard import Switchboard
 from wire.errors import ProtocolError
 from wire.messages import Answer, Farewell, Joined, Welcome
+from wire.secure.messages import Card
 
 log = logging.getLogger("sparsefleet.coordinator")
 
@@ -35,6 +36,8 @@ class Expected:
 class Member:
     stock: Stock
     version: int  # of its memory, as last accepted
+    card: Card | None = None  # for secure sums
+    met: dict[str, Card] = field(default_factory=dict)  # the others' cards that it has
 
 
 class Roster:
@@ -61,6 +64,16 @@ class Roster:
         """Those who will not come back: revoked, or out of budget."""
         presence = self._switchboard.presence
         return {device for device in self.enrolled if presence.is_revoked(device) or device in presence.spent}
+
+    @property
+    def trainers(self) -> set[str]:
+        return {device for device, records in self.records.items() if records} - self.revoked
+
+    def accept_version(self, device: str, version: int) -> None:
+        """Also of a device that has dropped since it answered."""
+        self._versions[device] = version
+        if member := self.joined.get(device):
+            member.version = version
 
     def gather(self, expected: Expected) -> None:
         """Waits until enough devices have joined. More may join at any time."""

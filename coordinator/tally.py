@@ -18,14 +18,18 @@ from wire.errors import ProtocolError
 from wire.messages import Result
 
 
+def check_outputs(query: Query) -> None:
+    if unknown := set(query.outputs) - OUTPUTS.keys():
+        raise RunError(f"a query asks for {', '.join(sorted(unknown))}; the outputs are {', '.join(OUTPUTS)}")
+    if (query.relative or query.choice) and not isinstance(query.task, tasks.Losses):
+        raise RunError("only a query of Losses can be `relative` or a `choice`")
+
+
 class Tally:
     def __init__(
         self, query: Query, records: Mapping[str, int], channels: int, codec: Codec, bound: float = 0
     ) -> None:
-        if unknown := set(query.outputs) - OUTPUTS.keys():
-            raise RunError(
-                f"a query asks for {', '.join(sorted(unknown))}; the outputs are {', '.join(OUTPUTS)}"
-            )
+        check_outputs(query)
         self.query, self.shape, self._codec = query, shape_of(query, channels), codec
         weights = {device: records[device] if query.by_records else 1 for device in query.devices}
         total = sum(weights.values()) or 1
@@ -35,6 +39,7 @@ class Tally:
         }
         self._numbers: dict[str, NDArray[np.float64]] = {}
         self._each: dict[str, Answer] = {}
+        self._choices: dict[str, int] = {}
         self._norm_bound = NormBound(query, bound) if bound and self.shape.values else None
         self._bounds_readings = bool(bound) and isinstance(query.task, tasks.Moments)
         self.excesses: dict[str, float] = {}  # each update, as a multiple of the bound
@@ -42,6 +47,11 @@ class Tally:
 
     def add(self, device: str, result: Result) -> None:
         """A result that raises has changed nothing."""
+        if self.query.choice:
+            if len(result.counts) != 1 or result.counts[0] >= len(self.query.models):
+                raise ProtocolError("it chose none of the models")
+            self._choices[device] = result.counts[0]
+            return
         values = self._values(result.vector)
         numbers = decode_numbers(result.numbers, self.shape.numbers)
         if len(result.counts) != self.shape.counts:
@@ -66,6 +76,11 @@ class Tally:
         return values
 
     def answers(self) -> Answers:
+        if self.query.choice:
+            choices = {
+                device: self._choices[device] for device in self.query.devices if device in self._choices
+            }
+            return Answers(list(choices), choices=choices)
         if self._bounds_readings:
             self.outliers = outlying_readings(self._numbers)
         counted = self._numbers.keys() - self.outliers.keys()

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from edge_client import health
 from edge_client.memory import RunMemory
 from edge_client.memory_limit import TOO_LARGE
+from edge_client.secure.policy import NO_BUNDLE, Policy
 from edge_client.shelf import Shelf
 from edge_client.state import StateFolder, Trained
 from edge_client.work import Worker, release_engines
@@ -27,21 +29,27 @@ from replay.shard import Shard
 from replay.splits import Split, split
 from replay.task import Task
 from wire import tasks
-from wire.codec import Codec
+from wire.codec import Codec, decode_numbers
 from wire.errors import ProtocolError
 from wire.messages import (
     MAX_ORIGINS,
     Answer,
+    Choose,
     Farewell,
     Joined,
     JoinedWithOrigins,
     Refusal,
     Request,
     Result,
+    SecureWork,
     Welcome,
     Work,
 )
+from wire.secure.messages import Introduce, Introduced
 from wire.vitals import MOST_TESTED, Vitals
+
+if TYPE_CHECKING:
+    from edge_client.secure.member import Member
 
 log = logging.getLogger("sparsefleet.device")
 
@@ -53,6 +61,13 @@ class _Membership:
     codec: Codec
     worker: Worker
     memory: RunMemory
+    records: int
+    secure: "Member | None" = None
+
+    def secure_member(self) -> "Member":
+        if self.secure is None:
+            raise ProtocolError("this device has not been introduced for secure sums")
+        return self.secure
 
 
 class Device:
@@ -66,12 +81,13 @@ class Device:
         *,
         threads: int = 1,
         simulated: bool = False,
+        policy: Policy = NO_BUNDLE,
         on_model: Callable[[Path, Split], None] = lambda path, windows: None,
     ) -> None:
         self.name = name
         self._load_data, self._state, self._threads, self._on_model = load_data, state, threads, on_model
         self._scratch = None if simulated else state.folder / "current"
-        self._shelf = Shelf()
+        self._shelf, self._policy = Shelf(), policy
         self._membership: _Membership | None = None
 
     @property
@@ -91,7 +107,11 @@ class Device:
                 self._membership = None
                 return Result()
             with np.errstate(all="ignore"):  # what is not finite is refused with a clearer message
-                return self._work(membership, exchange, request)
+                if isinstance(request, Work):
+                    return self._work(membership, exchange, request)
+                if isinstance(request, Introduce):
+                    return self._introduce(membership)
+                return membership.secure_member().answer(request)
         except (DataError, LearnError, ProtocolError, OSError, msgspec.ValidationError) as error:
             return self.refuse(str(error))
         except MemoryError:
@@ -117,18 +137,42 @@ class Device:
             self._on_model(self._state.keep(trained), windows)
 
         worker = Worker(windows, self._threads, keep, lambda run: self._state.trained_in(run).model)
-        self._membership = _Membership(session, welcome, welcome.coding.codec(), worker, memory)
+        self._membership = _Membership(
+            session, welcome, welcome.coding.codec(), worker, memory, len(windows.train)
+        )
         train, test = len(windows.train), len(windows.test)
         log.info("joined run %s with %d training and %d test windows", welcome.run, train, test)
         board = health.board_name() if welcome.monitor else ""
         fields = train, test, _digest(windows), self._shelf.holdings(), memory.versions, board
         return JoinedWithOrigins(*fields, list(map(bytes.fromhex, origins))) if origins else Joined(*fields)
 
-    def _work(self, membership: _Membership, exchange: int, work: Work) -> Result:
+    def _introduce(self, membership: _Membership) -> Introduced:
+        from edge_client.secure.member import Member  # a plain run does without cryptography
+        from edge_client.secure.pledges import Pledges
+
+        pledges = Pledges(self._state.folder, synced=self._scratch is not None)
+        membership.secure = Member(
+            self.name, membership.welcome.run, membership.records, self._policy, pledges
+        )
+        return Introduced(membership.secure.card)
+
+    def _work(self, membership: _Membership, exchange: int, work: Work) -> Answer:
+        self._policy.check(work)
         memory = membership.memory.accepted(work.version)
         random = seeds.generator(membership.welcome.seed, work.round, work.query, self.name)
         started, models = time.monotonic(), self._shelf.take(work, membership.codec)
         outcome = membership.worker.perform(work.task, models, memory, random)
+        if outcome.memory:
+            membership.memory.propose(exchange, outcome.memory)
+        log.info("round %d: %s done", work.round, type(work.task).__name__)
+        version, evaluations = exchange if outcome.memory else work.version, outcome.gradient_evaluations
+        if isinstance(work, Choose):
+            return Result(version, counts=[int(decode_numbers(outcome.numbers, len(models)).argmin())])
+        if isinstance(work, SecureWork):
+            member = membership.secure_member()
+            member.hold(work, models, outcome, random)
+            answer = member.deal(work.deal) if work.deal else Result()
+            return msgspec.structs.replace(answer, version=version, gradient_evaluations=evaluations)
         vector = vitals = b""
         if outcome.vector is not None:
             vector = _encoded(outcome.vector, work.task, models[0], membership.codec)
@@ -136,11 +180,7 @@ class Device:
             milliseconds = round(1000 * (time.monotonic() - started))
             score = membership.worker.spot_check(models[0], MOST_TESTED)
             vitals = Vitals(milliseconds, health.peak_memory_mb(), health.celsius(), *score).pack()
-        if outcome.memory:
-            membership.memory.propose(exchange, outcome.memory)
-        log.info("round %d: %s done", work.round, type(work.task).__name__)
-        version = exchange if outcome.memory else work.version
-        return Result(version, outcome.gradient_evaluations, vector, outcome.numbers, vitals, outcome.counts)
+        return Result(version, evaluations, vector, outcome.numbers, vitals, outcome.counts)
 
 
 def _encoded(vector: Floats, task: tasks.DeviceTask, model: Model, codec: Codec) -> bytes:

@@ -1,5 +1,6 @@
 """Sums over devices in fixed point: they stream, and the order of arrival cannot change them."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -10,6 +11,11 @@ from learn.layout import Floats
 
 _ONE = 2.0**38
 LARGEST_VALUE = 2.0**24  # with shares that add up to 1, no sum of such values overflows int64
+
+# A gradient is far longer than the step that it leads to, and only its absurd sizes need cutting.
+_GRADIENT_ALLOWANCE = 20
+DIVERGED_TIMES_THE_BOUND = 10
+READING_OFFSET = 256  # makes the logarithm of any float32 reading a count
 
 # What a query can ask to have summed, of the vector that each device returns.
 OUTPUTS: dict[str, Callable[[Floats], NDArray[np.floating]]] = {
@@ -30,3 +36,18 @@ def to_fixed_point(vector: NDArray[np.floating], share: float) -> NDArray[np.int
 def from_fixed_point(total: NDArray[np.int64], shares: float) -> NDArray[np.float64]:
     """The mean, given the sum of the shares that went in."""
     return total / (shares * _ONE)
+
+
+def update_limit(weights: Floats, share: float, is_update: bool) -> float:
+    """The longest that an update of these weights may be, or else a gradient."""
+    return share * _length(weights) * (1 if is_update else _GRADIENT_ALLOWANCE)
+
+
+def shortened(update: Floats, limit: float) -> tuple[Floats, float]:
+    """Also returns how many times the limit it was."""
+    excess = _length(update) / (limit or math.inf)
+    return update if excess <= 1 else update / excess, excess
+
+
+def _length(vector: Floats) -> float:
+    return float(np.sqrt(np.square(vector, dtype=np.float64).sum()))

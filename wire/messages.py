@@ -8,7 +8,8 @@ from msgspec import Meta, Struct
 from wire.codec import Coding
 from wire.errors import ProtocolError
 from wire.meter import Traffic
-from wire.tasks import DeviceTask, RunId
+from wire.secure.messages import Deal, SecureAnswer, SecureRequest
+from wire.tasks import DeviceTask, Evaluate, FineTune, RunId, TrainAlone
 
 MAX_RECORDS = 10_000_000
 MAX_MODELS_HELD = 256
@@ -74,7 +75,24 @@ class Farewell(_Message, frozen=True, tag=3):
     pass
 
 
-Request = Welcome | Work | Farewell
+class SecureWork(Work, frozen=True, tag=4):
+    """The device keeps the result for a secure sum. It answers `Dealt`, or with no deal an empty `Result`."""
+
+    deal: Deal | None = None
+    by_records: bool = False
+    relative: bool = False  # each loss less the first
+
+
+class Choose(Work, frozen=True, tag=5):
+    """The one count of its result is the position of the model with the least loss."""
+
+
+Request = Welcome | Work | Farewell | SecureWork | Choose | SecureRequest
+
+
+def is_open(task: DeviceTask) -> bool:
+    """Whether it is answered in the clear under secure aggregation: with test scores, or with nothing."""
+    return isinstance(task, Evaluate | TrainAlone | FineTune)
 
 
 class Joined(_Message, frozen=True, tag=1):
@@ -113,7 +131,7 @@ class Refusal(_Message, frozen=True, tag=3):
     reason: Annotated[str, Meta(max_length=1000)]
 
 
-Answer = Joined | JoinedWithOrigins | Result | Refusal
+Answer = Joined | JoinedWithOrigins | Result | Refusal | SecureAnswer
 
 
 class Reply(_Message, frozen=True):

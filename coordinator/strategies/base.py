@@ -2,19 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from coordinator.errors import RunError
 from coordinator.recipe import Recipe
+from coordinator.strategies.clustering import nearest_models
 from coordinator.strategies.queries import Query, ask
 from learn import seeds
 from learn.model import Model
 from learn.scaler import Scaler
-from wire.tasks import Losses, Moments
+from wire.tasks import Moments
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,15 @@ class Strategy(ABC):
         """Gives the model its scaler, unless it has one from an earlier run."""
         if self.recipe.scaling == "none" or model.scaler.blob:
             return State([model])
-        pooled = await ask(Query(Moments(), [], self.devices, by_records=True))
+        query = Query(Moments(), [], self.devices, by_records=True)
+        pooled = await ask(query)
+        if not pooled.devices:  # a secure sum may fail, but a run cannot go on without its scaler
+            pooled = await ask(query)
+        if not pooled.devices:
+            raise RunError(
+                "the devices' moments could not be summed: continue with --resume once all that began are "
+                "back, or start a new run"
+            )
         scaler = Scaler.from_moments(np.array(pooled.numbers), per_device=self.recipe.scaling == "device")
         return State([model.with_scaler(scaler)])
 
@@ -59,8 +69,25 @@ class Strategy(ABC):
 
     def cohort(self, number: int) -> list[str]:
         """The devices of a round, drawn evenly from the whole fleet. Others stand in for absent ones."""
-        random, fleet = seeds.generator(self.recipe.seed, number, "cohort"), self.devices
-        size = min(self.recipe.cohort or len(fleet), len(fleet))
+        random = seeds.generator(self.recipe.seed, number, "cohort")
+        return self._draw(self.devices, self.recipe.cohort or len(self.devices), random)
+
+    def cohorts(self, state: State, number: int) -> list[list[str]]:
+        """The devices of a round, for each cluster. A secure sum needs enough from each, and one to spare."""
+        recipe, clusters = self.recipe, range(len(state.models))
+        if not recipe.secure_aggregation or len(clusters) == 1:
+            cohort = self.cohort(number)
+            return [[device for device in cohort if state.cluster(device) == cluster] for cluster in clusters]
+        cohorts = []
+        for cluster in clusters:
+            members = [device for device in self.devices if state.cluster(device) == cluster]
+            share = round((recipe.cohort or len(self.devices)) * len(members) / len(self.devices))
+            random = seeds.generator(recipe.seed, number, "cohort", cluster)
+            cohorts.append(self._draw(members, max(share, recipe.secure_minimum + 1), random))
+        return cohorts
+
+    def _draw(self, fleet: Sequence[str], most: int, random: np.random.Generator) -> list[str]:
+        size = min(most, len(fleet))
         drawn = [fleet[position] for position in random.choice(len(fleet), size, replace=False)]
         # A quorum of everyone asks for the very same run, whoever has to be waited for.
         if self.recipe.quorum < 1 and any(device in self.away for device in drawn):
@@ -75,6 +102,5 @@ class Strategy(ABC):
         ]
         if len(state.models) == 1 or not unplaced:
             return state
-        losses = await ask(Query(Losses(), state.models, unplaced, each=True, optional=True))
-        nearest = {device: int(own.numbers.argmin()) for device, own in losses.each.items()}
+        nearest = await nearest_models(self.recipe, state.models, unplaced, optional=True)
         return replace(state, cluster_of=state.cluster_of | nearest)

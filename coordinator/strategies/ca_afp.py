@@ -5,6 +5,7 @@ for each cluster. The devices' fine-tuning follows the last round, as it does fo
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from coordinator.recipe import Recipe
 from coordinator.strategies.base import State, Strategy
 from coordinator.strategies.channel_pruning import check_prunable
-from coordinator.strategies.clustering import cluster_by_updates
+from coordinator.strategies.clustering import cluster_by_updates, merge_small, nearest_models, starting_points
 from coordinator.strategies.improve import improve
 from coordinator.strategies.masking import update_mask
 from coordinator.strategies.queries import together
@@ -49,15 +50,22 @@ class CaAfp(Strategy):
             return State([improved.model], notes={"phase": "warm-up", "clusters": [improved.notes]})
         if not state.cluster_of:
             state = await self._form_clusters(state.models[0])
+        if recipe.secure_aggregation:
+            state = await self._merge_small(state)
 
         first_pruned = warm_up + self._rounds_in(recipe.cluster_share) + 1
         pruning = recipe.sparsity > 0 and number >= first_pruned
         due = pruning and (number - first_pruned) % recipe.mask_interval == 0
         updates_left = len(range(number, self._planned + 1, recipe.mask_interval)) if due else 0
-        cohort = self.cohort(number)
+        # Under masks the squares travel too, so they are asked for only if the next round uses them.
+        due_next = number + 1 >= first_pruned and (number + 1 - first_pruned) % recipe.mask_interval == 0
+        squares = not recipe.secure_aggregation or (
+            due_next and recipe.sparsity * recipe.score_weights[1] > 0
+        )
+        outputs = ("value", "square") if squares else ("value",)
         clusters = await together(
-            self._train_cluster(recipe, state, cluster, cohort, updates_left)
-            for cluster in range(len(state.models))
+            self._train_cluster(recipe, state, cluster, drawn, updates_left, outputs)
+            for cluster, drawn in enumerate(self.cohorts(state, number))
         )
         return State(
             [cluster.model for cluster in clusters],
@@ -70,16 +78,33 @@ class CaAfp(Strategy):
         )
 
     async def _form_clusters(self, shared: Model) -> State:
-        cluster_of = dict.fromkeys(self.devices, 0)
+        recipe, models, cluster_of = self.recipe, [shared], dict.fromkeys(self.devices, 0)
         # On average two devices or more in each, or a small fleet would only be training alone.
-        if (clusters := min(self.recipe.clusters, len(self.devices) // 2)) > 1:
-            cluster_of = await cluster_by_updates(self.recipe, shared, self.devices, clusters)
-        count = max(cluster_of.values()) + 1
-        variances = {f"variance {position}": np.zeros_like(shared.weights) for position in range(count)}
-        return State([shared] * count, cluster_of, variances)
+        least = recipe.secure_minimum if recipe.secure_aggregation else 2
+        clusters = min(recipe.clusters, len(self.devices) // least)
+        if clusters > 1 and recipe.secure_aggregation:
+            models = starting_points(shared, clusters, recipe.seed)
+            cluster_of = await nearest_models(recipe, models, self.devices)
+        elif clusters > 1:
+            cluster_of = await cluster_by_updates(recipe, shared, self.devices, clusters)
+            models = [shared] * (max(cluster_of.values()) + 1)
+        variances = {f"variance {position}": np.zeros_like(shared.weights) for position in range(len(models))}
+        return State(models, cluster_of, variances)
+
+    async def _merge_small(self, state: State) -> State:
+        """In every round, since a cluster also shrinks when a board is revoked."""
+        kept, cluster_of = await merge_small(self.recipe, state.models, state.cluster_of, self.devices)
+        arrays = {f"variance {new}": state.arrays[f"variance {old}"] for new, old in enumerate(kept)}
+        return State([state.models[cluster] for cluster in kept], cluster_of, arrays)
 
     async def _train_cluster(
-        self, recipe: Recipe, state: State, cluster: int, cohort: list[str], updates_left: int
+        self,
+        recipe: Recipe,
+        state: State,
+        cluster: int,
+        drawn: list[str],
+        updates_left: int,
+        outputs: Sequence[str],
     ) -> _Cluster:
         model, variance, notes = state.models[cluster], state.arrays[f"variance {cluster}"], {}
         if updates_left:
@@ -87,8 +112,7 @@ class CaAfp(Strategy):
             model, variance, notes["layers"] = await update_mask(
                 recipe, model, members, variance, updates_left
             )
-        drawn = [device for device in cohort if state.cluster(device) == cluster]
-        improved = await improve(recipe, model, drawn, proximal=recipe.proximal, outputs=("value", "square"))
-        if mean := improved.trained.mean:
+        improved = await improve(recipe, model, drawn, proximal=recipe.proximal, outputs=outputs)
+        if "square" in (mean := improved.trained.mean):
             variance = np.maximum(mean["square"] - mean["value"] ** 2, 0).astype(np.float32)
         return _Cluster(improved.model, variance, notes | improved.notes)

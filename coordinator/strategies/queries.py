@@ -29,6 +29,10 @@ class Query:
     by_records: bool = False  # weigh devices by their training records, rather than equally
     each: bool = False  # needs every device's own answer, not only the means
     optional: bool = False  # no quorum is waited for
+    # For Losses. If only their differences matter, secure aggregation gives each less the first, and so
+    # can let other devices score the first model again.
+    relative: bool = False
+    choice: bool = False  # for Losses: needs only which model each device has the least loss with
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class Answers:
     mean: dict[str, NDArray[np.float64]] = field(default_factory=dict)
     numbers: list[float] = field(default_factory=list)
     each: dict[str, Answer] = field(default_factory=dict)
+    choices: dict[str, int] = field(default_factory=dict)
+    error: float = 0.0  # the most by which rounding can have moved any of the numbers
 
 
 @types.coroutine

@@ -126,11 +126,15 @@ def _serve(args: argparse.Namespace) -> None:
     from edge_client.live.choice import settle
     from edge_client.live.judge import consider
     from edge_client.memory_limit import limit_memory
+    from edge_client.secure.policy import NO_BUNDLE, Policy
     from edge_client.state import StateFolder
     from sparsefleet.board import live_process
+    from wire.bundle import read_bundle
     from wire.mqtt import MqttNetwork
 
     name, address, key = device_connection(args)
+    bundle = read_bundle(args.bundle) if args.bundle else None
+    policy = Policy(bundle.credentials, bundle.secure_minimum) if bundle else NO_BUNDLE
     settings = _live_settings(args, address) if args.live else None
     library = Library(name, args.data, args.library)
     state = StateFolder(args.state)
@@ -148,7 +152,9 @@ def _serve(args: argparse.Namespace) -> None:
             address, math.inf if settings else args.patience or (math.inf if key else _PATIENCE)
         )
         stack.callback(network.close)
-        device = Device(name, library.load, state, threads=args.threads, on_model=partial(consider, state))
+        device = Device(
+            name, library.load, state, threads=args.threads, policy=policy, on_model=partial(consider, state)
+        )
         agent = Agent(device, network, address.topics, key)
         network.start()
         stack.callback(agent.say_goodbye)

@@ -26,6 +26,8 @@ from wire.secure.party import graph_of
 class SumFailed(Exception):
     """The sum cannot be had. Nothing was unmasked."""
 
+    may_pass = True  # if the devices that it lost come back
+
 
 class Collector:
     """An `add_` method that raises has changed nothing, and its device counts as dropped."""

@@ -4,10 +4,11 @@ A bitmap has a bit for each device of the cohort. Whatever is meant for, or come
 is joined in the cohort's order.
 """
 
-from collections.abc import Collection, Sequence
+import hashlib
+from collections.abc import Collection, Iterable, Sequence
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, msgpack
 
 from wire.errors import ProtocolError
 
@@ -18,6 +19,7 @@ KEY_BYTES = 32
 SECRET_BYTES = 16  # also of a share
 SEALED_BYTES = 2 * SECRET_BYTES + 16
 VOUCHER_BYTES = 8  # a forger has one try: a wrong voucher ends the sum
+UNUSABLE = b"-"  # as a pledge: no set of devices will do
 
 Key = Annotated[bytes, Meta(min_length=KEY_BYTES, max_length=KEY_BYTES)]
 Signature = Annotated[bytes, Meta(min_length=64, max_length=64)]
@@ -28,7 +30,7 @@ Exponent = Annotated[int, Meta(ge=-512, le=512)]
 Width = Annotated[int, Meta(ge=0, le=64)]
 
 
-class _Message(Struct, frozen=True, array_like=True):
+class _Message(Struct, frozen=True, array_like=True, omit_defaults=True):
     pass
 
 
@@ -101,9 +103,9 @@ class Introduced(_Message, frozen=True, tag=16):
 class Dealt(_Message, frozen=True, tag=17):
     key: Key  # for this sum's pairwise masks
     sealed: bytes
-    pledge: Annotated[bytes, Meta(max_length=16)] = b""  # names the only set that it may be summed with
     version: Natural = 0
     gradient_evaluations: Natural = 0
+    pledge: Annotated[bytes, Meta(max_length=16)] = b""  # names the only set that it may be summed with
 
 
 class Masked(_Message, frozen=True, tag=18):
@@ -123,6 +125,14 @@ class Shares(_Message, frozen=True, tag=20):
 
 SecureRequest = Introduce | Deal | MaskInput | Confirm | Unmask
 SecureAnswer = Introduced | Dealt | Masked | Confirmed | Shares
+
+
+def digest_of(*parts: object) -> bytes:
+    return hashlib.sha256(msgpack.encode(parts)).digest()
+
+
+def names_digest(names: Iterable[str]) -> bytes:
+    return digest_of(*sorted(names))[:16]
 
 
 def to_bitmap(chosen: Collection[str], cohort: Sequence[str]) -> bytes:

@@ -1,9 +1,6 @@
 """One device's part in one sum: deal, mask, confirm if anyone dropped, unmask. Each step happens once."""
 
-import hashlib
 from collections.abc import Collection, Iterable
-
-import msgspec
 
 from wire.errors import ProtocolError
 from wire.secure import masks, shamir
@@ -23,16 +20,13 @@ from wire.secure.messages import (
     Shares,
     Unmask,
     by_name,
+    digest_of,
     from_bitmap,
 )
 
 
 def graph_of(deal: Deal) -> Graph:
     return Graph(deal.cohort, deal.minimum, str(deal.serial).encode())
-
-
-def _digest(*parts: object) -> bytes:
-    return hashlib.sha256(msgspec.msgpack.encode(parts)).digest()
 
 
 class Party:
@@ -49,7 +43,7 @@ class Party:
             peers.meet(card)
         self._graph = graph = graph_of(deal)
         self._require_enough(cohort)
-        self._id = _digest(question, deal.serial, cohort, deal.minimum)
+        self._id = digest_of(question, deal.serial, cohort, deal.minimum)
         self._channels = {name: peers.channel(name) for name in graph.neighbours(self._name, graph.point)}
 
         self._own_secret, pairing_secret = shamir.new_secret(), shamir.new_secret()
@@ -83,7 +77,7 @@ class Party:
             key = dealing[:KEY_BYTES]
             self._held[name] = self._channels[name].open(dealing[KEY_BYTES:], key, self._id)
             total += masks.pair_mask(self._name, self._pairing_key, name, key, len(value))
-        self._view = _digest(self._id, request.members, request.exact, request.encoding)
+        self._view = digest_of(self._id, request.members, request.exact, request.encoding)
         self._next = {"unmask"} if request.exact else {"confirm", "unmask"}
         masked = masks.wrapped(total, len(value)).to_bytes(len(value), "little")
         return Masked(masked, self._vouchers(neighbours))
@@ -95,7 +89,7 @@ class Party:
             raise ProtocolError("the survivors must be some of the members")
         self._require_enough(survivors)
         self._check(request.vouchers, survivors)
-        self.survivors, self._view = survivors, _digest(self._view, request.survivors)
+        self.survivors, self._view = survivors, digest_of(self._view, request.survivors)
         self._next = {"unmask"}
         return Confirmed(self._vouchers(self._graph.neighbours(self._name, survivors)))
 

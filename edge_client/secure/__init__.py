@@ -1,0 +1,1 @@
+"""A device's side of secure aggregation: what it lets out, under which masks, and for whom."""
