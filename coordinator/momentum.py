@@ -6,7 +6,7 @@ from coordinator.strategies.base import State
 
 
 def with_momentum(before: State, after: State, share: float) -> State:
-    """Each model also moves by `share` of its previous move. One that changed shape or cluster starts anew."""
+    """Each model also moves by `share` of its previous move. A new shape or cluster starts anew."""
     if not share or len(before.models) != len(after.models):
         return after
     models, arrays = list(after.models), dict(after.arrays)
