@@ -1,9 +1,11 @@
 """Training, losses and gradients on one set of windows, against any engine."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
+from learn.augmentation import augmented
 from learn.engine import Engine
 from learn.errors import LearnError
 from learn.layout import Floats, Labels
@@ -35,17 +37,25 @@ class Learner:
         optimiser: str,
         rate: float,
         proximal: float = 0,
+        anneal: bool = False,
+        balance: float = 0,
+        augment: float = 0,
     ) -> tuple[Floats, float]:
-        """The trained weights, and the last epoch's mean cross-entropy. The mask holds at every step."""
+        """The trained weights, and the last epoch's mean cross-entropy. The mask holds at every step.
+
+        With `anneal` the rate falls to zero along a cosine. `balance`, from 0 to 1, evens out how often each
+        class is drawn. `augment` is the share of windows that are changed at random.
+        """
         weights, scratch = start.copy(), np.empty_like(start)
         stepper = OPTIMISERS[optimiser](len(weights), rate)
         records = len(self._labels)
-        for _ in range(epochs):
-            order, loss_sum = random.permutation(records), 0.0
+        for epoch in range(epochs):
+            order, loss_sum = self._epoch_order(random, balance), 0.0
             for first in range(0, records, batch):
                 chosen = order[first : first + batch]
+                windows = augmented(self._windows.take(chosen, axis=0), random, augment)
                 loss, gradient = self._engine.loss_and_grad(
-                    weights, self._windows.take(chosen, axis=0), self._labels.take(chosen), random
+                    weights, windows, self._labels.take(chosen), random
                 )
                 loss_sum += loss * len(chosen)
                 if self._penalty:
@@ -53,6 +63,8 @@ class Learner:
                 if proximal:
                     np.subtract(weights, start, out=scratch)
                     gradient += np.multiply(scratch, proximal, out=scratch)
+                if anneal:
+                    stepper.rate = rate * (1 + math.cos(math.pi * (epoch + first / records) / epochs)) / 2
                 stepper.step(weights, self._mask.apply(gradient))
             self.gradient_evaluations += records
             if not (np.isfinite(loss_sum) and np.isfinite(weights).all()):
@@ -89,6 +101,13 @@ class Learner:
         """Counts by [true class, predicted class]."""
         cells = self._labels * classes + self._logits(weights).argmax(axis=1)
         return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
+
+    def _epoch_order(self, random: np.random.Generator, balance: float) -> Labels:
+        records = len(self._labels)
+        if not balance:
+            return random.permutation(records)
+        odds = np.bincount(self._labels)[self._labels] ** -float(balance)
+        return random.choice(records, records, p=odds / odds.sum())
 
     def _logits(self, weights: Floats) -> Floats:
         return np.concatenate(

@@ -9,11 +9,11 @@ from learn.layout import Floats
 
 class Sgd:
     def __init__(self, size: int, rate: float) -> None:
-        self._rate = rate
+        self.rate = rate
 
     def step(self, weights: Floats, gradient: Floats) -> None:
         """Overwrites `gradient`."""
-        gradient *= self._rate
+        gradient *= self.rate
         weights -= gradient
 
 
@@ -23,7 +23,7 @@ class Adam:
     _DECAY, _SQUARE_DECAY, _EPSILON = 0.9, 0.999, 1e-8
 
     def __init__(self, size: int, rate: float) -> None:
-        self._rate = rate
+        self.rate = rate
         self._steps = 0
         # Decayed sums rather than averages: their factors join the bias correction, which saves two passes.
         self._sum = np.zeros(size, np.float32)
@@ -42,7 +42,7 @@ class Adam:
         np.sqrt(self._square_sum, out=scratch)
         scratch += self._EPSILON / to_rms
         np.divide(self._sum, scratch, out=scratch)
-        scratch *= self._rate * to_mean / to_rms
+        scratch *= self.rate * to_mean / to_rms
         weights -= scratch
 
 
