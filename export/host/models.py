@@ -9,6 +9,7 @@ from torch import nn
 
 from export.errors import ModelError, describe
 from export.host.probing import PROBE_BATCH, probe_windows, run_module
+from export.host.small_cnn import small_cnn
 from export.user_code import load_object
 
 
@@ -48,7 +49,7 @@ def mlp(window: int, channels: int, classes: int, width: int = 16) -> nn.Module:
     )
 
 
-BUILT_IN: dict[str, Callable[..., nn.Module]] = {"paper-cnn": paper_cnn, "mlp": mlp}
+BUILT_IN: dict[str, Callable[..., nn.Module]] = {"paper-cnn": paper_cnn, "small-cnn": small_cnn, "mlp": mlp}
 
 
 def build_module(

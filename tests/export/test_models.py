@@ -1,14 +1,18 @@
 """Built-in models, and those from a user's file."""
 
 import re
+from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
+from export.board.runtime import Classifier
 from export.errors import ModelError
 from export.host.models import build_module
 from export.user_code import load_object
+from tests.export.exported import FLOAT_TOLERANCE, INT8_TOLERANCE, case_of
 from tests.export.reference import assert_matches_torch
 
 
@@ -42,6 +46,21 @@ def test_the_mlp_has_the_asked_width_and_variance():
     assert module.dense.weight.shape == (64, 400)
     assert module.dense.weight.var().item() == pytest.approx(1 / 400, rel=0.05)
     assert not module.dense.bias.any()
+
+
+@pytest.mark.parametrize(("window", "channels", "width"), [(1, 5, 4), (7, 1, 1), (8, 1, 1), (21, 9, 8)])
+def test_the_small_cnn_trains_and_exports_for_any_window(window, channels, width):
+    module = build("small-cnn", window=window, channels=channels, width=width)
+    assert_matches_torch(module, window, channels)
+    case = case_of(module, window, channels)
+    for format, int8 in product(("onnx", "tflite"), (False, True)):
+        found = Classifier.from_bytes(case.file(format, int8)).predict(case.windows)
+        np.testing.assert_allclose(found, case.expected, atol=INT8_TOLERANCE if int8 else FLOAT_TOLERANCE)
+
+
+def test_the_small_cnn_in_int8_is_under_a_twelfth_of_the_paper_cnn():
+    case = case_of(build("small-cnn", window=128, channels=9, classes=6), 128, 9)
+    assert len(case.file("onnx", int8=True)) < 4 * 89_254 / 12
 
 
 def test_the_seed_alone_fixes_the_weights(user_file):
