@@ -51,6 +51,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     rounds: Count = 50
     planned_rounds: Count = 0  # what the phases are shares of, once a run is extended; 0: `rounds`
     cohort: Count = 10  # 0: every device
+    sampling: Literal["random", "turns"] = "random"
     weighting: Literal["equal", "records"] = "equal"
     epochs: Size = 3
     batch: Size = 32
@@ -59,7 +60,10 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     final_rate: Share = 1.0  # of `learning_rate`, which falls to it along a cosine
     penalty: Rate = 0.0
     proximal: Rate = 0.0
+    augment: Rate = 0.0
+    balance: Share = 0.0
     fine_tune_epochs: Count = 0
+    server_momentum: Sparsity = 0.0
     update_bound: Rate = 0.0  # 0: none
 
     # Candidates for the next model
@@ -75,10 +79,11 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     clusters: Size = 1
     warm_up_share: Share = 0.3
     cluster_share: Share = 0.3
-    pruning: Literal["weights", "channels"] = "weights"
+    pruning: Literal["weights", "global", "channels"] = "weights"
     sparsity: Sparsity = 0.0
     start_sparsity: Sparsity | None = None  # None: the target, from the first mask on
     churn: Share = 0.05
+    prune_until: Share = 1.0  # of the rounds
     mask_interval: Size = 5
     score_weights: tuple[Rate, Rate, Rate] = (0.5, 0.25, 0.25)
 
@@ -92,8 +97,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     secure_minimum: Annotated[int, Meta(ge=3, le=1_000_000)] = 3
 
     def __post_init__(self) -> None:
-        if self.secure_aggregation:
-            raise ValueError("`secure_aggregation` is not available in this version")
+        if self.secure_aggregation and 0 < self.cohort < self.secure_minimum:
+            raise ValueError("under `secure_aggregation`, `cohort` must be at least `secure_minimum`")
         if self.strategy == "fedavg" and (self.clusters > 1 or self.sparsity > 0):
             raise ValueError('`clusters` and `sparsity` need strategy = "ca-afp"')
         if self.strategy == "ca-afp" and self.warm_up_share + self.cluster_share >= 1:
@@ -125,5 +130,12 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     def training(self, *, epochs: int | None = None, proximal: float = 0.0) -> Training:
         return Training(
-            epochs or self.epochs, self.batch, self.optimiser, self.learning_rate, self.penalty, proximal
+            epochs or self.epochs,
+            self.batch,
+            self.optimiser,
+            self.learning_rate,
+            self.penalty,
+            proximal,
+            self.augment,
+            self.balance,
         )

@@ -10,6 +10,7 @@ from coordinator.accounts import Accounts
 from coordinator.errors import RunError
 from coordinator.ledger import ITEMS, TERMS
 from coordinator.recipe import Recipe
+from coordinator.secure.record import SecureRecord, SecureTotals
 from coordinator.store import Enrolment, Round, Store
 from coordinator.strategies.scoring import Score, Scores
 from learn import metrics
@@ -82,6 +83,7 @@ class Report(msgspec.Struct, kw_only=True):
     rounds_completed: int
     model_sha256: str
     bytes: Bytes
+    secure: SecureTotals | None = None
     gradient_evaluations: int
     recipe: Recipe
     task: Task
@@ -127,6 +129,7 @@ def make_report(store: Store) -> Report:
         rounds_completed=store.last_round() or 0,
         model_sha256=hashlib.sha256("".join(model.sha256 for model in state.models).encode()).hexdigest(),
         bytes=Bytes.of(accounts),
+        secure=secure.totals if (secure := store.fact("secure", SecureRecord)) else None,
         gradient_evaluations=accounts.gradient_evaluations,
         recipe=setup.recipe,
         task=setup.task,

@@ -15,10 +15,13 @@ from coordinator.errors import RunError
 from coordinator.exchanges import Exchanges
 from coordinator.fleet import Fleet
 from coordinator.history import history_before, tested_on_old_windows
+from coordinator.momentum import with_momentum
 from coordinator.monitoring.monitor import Monitor
 from coordinator.monitoring.versions import versions
 from coordinator.quorum import Redraw
 from coordinator.roster import Expected, Roster
+from coordinator.secure.record import SecureRecord
+from coordinator.secure.rehearsal import check_fleet_size, check_recipe
 from coordinator.store import Enrolment, Setup, Store
 from coordinator.strategies.base import State, Strategy
 from coordinator.strategies.queries import drive
@@ -80,6 +83,7 @@ def train(
         roster.gather(expected)
         _dismiss(roster, store)
         return
+    check_recipe(strategy_class, recipe, state.models[0], len(setup.task.channels))
     store.supersede_after(-1 if done is None else done)
     roster.gather(expected)
     _check_fleet(roster, setup)
@@ -88,6 +92,7 @@ def train(
     monitor.follow(switchboard, roster, expected, recipe.rounds, done or 0)
     fleet = Fleet(exchanges, roster, recipe, len(setup.task.channels))
     fleet.flagged = store.fact("flagged", dict[str, str]) or {}
+    fleet.secure_record = store.fact("secure", SecureRecord) or SecureRecord()
     for device in tested_on_old_windows(history_before(store), roster.enrolled):
         fleet.flagged[device] = (
             "its accuracy may flatter: its data mixes new files with ones trained on before"
@@ -99,9 +104,7 @@ def train(
         fleet.begin_round(0)
         state = drive(strategy.start(state.models[0]), fleet.ask)
         dense = dense_kernel_size(state.models[0].graph)
-        store.commit_round(
-            0, 0, state, devices=roster.enrolled, flagged=fleet.flagged, dense_kernel_size=dense
-        )
+        store.commit_round(0, 0, state, devices=roster.enrolled, **fleet.facts, dense_kernel_size=dense)
 
     def begin(number: int) -> State:
         fleet.begin_round(number)
@@ -117,7 +120,12 @@ def train(
         while True:
             try:
                 begun = begin(number)
-                return drive(strategy.round(begun, number), fleet.ask) if strategy.devices else begun
+                ended = drive(strategy.round(begun, number), fleet.ask) if strategy.devices else begun
+                if not isinstance(ended, State):
+                    raise RunError(
+                        f"{strategy_class.__name__}.round must return a State, not {type(ended).__name__}"
+                    )
+                return with_momentum(begun, ended, recipe.server_momentum)
             except Redraw as reason:
                 log.warning("%s", reason)
                 store.supersede_after(number - 1)
@@ -130,12 +138,10 @@ def train(
         pause_before(number)
         started = time.monotonic()
         state = run_round(number)
-        if not isinstance(state, State):
-            raise RunError(f"{strategy_class.__name__}.round must return a State, not {type(state).__name__}")
         if number == recipe.rounds:  # so that what is stored and exported is what the devices are tested on
             state = replace(state, models=[fleet.courier.rounded([model])[0] for model in state.models])
         seconds = time.monotonic() - started
-        store.commit_round(number, seconds, state, devices=roster.enrolled, flagged=fleet.flagged)
+        store.commit_round(number, seconds, state, devices=roster.enrolled, **fleet.facts)
         phase, loss, sent = str(state.notes.get("phase", "")), _loss(state), exchanges.message_bytes
         monitor.round_done(number, seconds, phase, loss, sent)
         log.info(_progress(number, recipe.rounds, phase, loss, sent, seconds), extra={"round": number})
@@ -149,7 +155,7 @@ def train(
         fine_tune_and_score(strategy, state, sorted(enrolled.keys() - roster.revoked), setup.run), fleet.ask
     )
     # Before the farewell, after which a device may be gone for good.
-    store.set_facts(scores=scores, devices=enrolled, cluster_of=state.cluster_of, flagged=fleet.flagged)
+    store.set_facts(scores=scores, devices=enrolled, cluster_of=state.cluster_of, **fleet.facts)
     _dismiss(roster, store)
 
 
@@ -168,6 +174,7 @@ def _check_fleet(roster: Roster, setup: Setup) -> None:
     tested = {device for device, enrolment in roster.enrolled.items() if enrolment.test_records}
     if not records:
         raise RunError("none of the devices has training windows")
+    check_fleet_size(setup.recipe, len(records))
     if not (setup.recipe.rounds or setup.recipe.shots) and not tested & records.keys():
         raise RunError(
             f"{setup.task.name} tests only subjects who never train, so local training has no score"

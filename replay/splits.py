@@ -18,7 +18,7 @@ from replay.shard import UNLABELLED, Samples, Segment, Shard
 from replay.task import Task
 
 Method = Literal["strict", "paper"]
-Starts = NDArray[np.int64]
+Starts = NDArray[np.intp]
 
 VALIDATION_PERCENT = 20
 
@@ -105,7 +105,7 @@ def _window_starts(run_lengths: list[int], task: Task) -> Starts:
     for length in run_lengths:
         starts += range(offset, offset + length - task.window + 1, task.step)
         offset += length
-    return np.array(starts, np.int64)
+    return np.array(starts, np.intp)
 
 
 def _take_last(starts: Starts, count: int) -> tuple[Starts, Starts]:

@@ -33,6 +33,9 @@ def run_summary(report: Report, folder: Path) -> str:
     if report.missing_devices:
         rows.append(("missing", f"not scored: {', '.join(report.missing_devices)}"))
     rows += [("flagged", f"{device}: {why}") for device, why in report.flagged_devices.items()]
+    if secure := report.secure:
+        clipped = f"{secure.clipped:,} of {secure.values:,} values clipped"
+        rows.append(("secure", f"{secure.sums} sums unmasked, {secure.failed} failed; {clipped}"))
     traffic, run = report.bytes, shlex.quote(str(folder))
     formula = f"{_megabytes(traffic.formula)} for weights"
     if traffic.formula_extended > traffic.formula:

@@ -31,6 +31,8 @@ class Training(Struct, frozen=True, array_like=True, omit_defaults=True):
     rate: Rate
     penalty: Rate = 0.0
     proximal: Rate = 0.0  # pulls towards the model received
+    augment: Rate = 0.0
+    balance: Rate = 0.0
 
 
 class Moments(_Task, frozen=True, tag=1):

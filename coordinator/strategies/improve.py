@@ -47,9 +47,11 @@ async def _least_loss(contest: Contest, candidates: Candidates) -> Model:
     """All candidates go in one query, so a device scores every one of them or none."""
     if len(candidates) == 1:
         return next(iter(candidates.values()))
-    losses = await contest.ask(Losses(contest.recipe.penalty), list(candidates.values()))
+    losses = await contest.ask(Losses(contest.recipe.penalty), list(candidates.values()), relative=True)
     if not losses.devices:
         return contest.previous
-    chosen = list(candidates)[int(np.argmin(losses.numbers))]
+    # Each loss may be off by the error, so the first candidate gives way only to one that is surely better.
+    best = int(np.argmin(losses.numbers))
+    chosen = list(candidates)[best if losses.numbers[best] < losses.numbers[0] - 2 * losses.error else 0]
     contest.notes |= {"candidates": dict(zip(candidates, losses.numbers, strict=True)), "chosen": chosen}
     return candidates[chosen]

@@ -18,7 +18,7 @@ async def update_mask(
     recipe: Recipe, model: Model, members: Sequence[str], variance: Vector, updates_left: int
 ) -> tuple[Model, Vector, dict[str, Any]]:
     """The newly masked or smaller model, the variance of its weights, and what changed in each layer."""
-    needs_gradients = recipe.score_weights[2] > 0 or (recipe.churn > 0 and recipe.pruning == "weights")
+    needs_gradients = recipe.score_weights[2] > 0 or (recipe.churn > 0 and recipe.pruning != "channels")
     probed = members if needs_gradients else []
     probes = await ask(Query(Probe(recipe.batch), [model], probed, outputs=("value", "sign")))
     # Without a probe the other two parts of the score decide, so that the target is still reached.
@@ -26,16 +26,27 @@ async def update_mask(
     gradient, sign = probes.mean.get("value", nothing), probes.mean.get("sign", nothing)
     start = recipe.sparsity if recipe.start_sparsity is None else recipe.start_sparsity
     schedule = Schedule(start, recipe.sparsity, recipe.churn, updates_left)
+    kernels = model.graph.layout.kernels()
+    rankings = [np.arange(span.start, span.stop) for _, span in kernels]
+    if recipe.pruning == "global" and rankings:
+        rankings = [np.concatenate(rankings)]
     score = np.zeros(len(model.weights))
-    for _, span in model.graph.layout.kernels():
-        score[span] = importance(model.weights[span], variance[span], sign[span], recipe.score_weights)
+    for ranked in rankings:
+        score[ranked] = importance(
+            model.weights[ranked], variance[ranked], sign[ranked], recipe.score_weights
+        )
     if recipe.pruning == "channels":
         return remove_channels(model, score, variance, schedule)
 
-    keep, changes = model.mask.keep.copy(), {}
-    for tensor, span in model.graph.layout.kernels():
-        change = update_layer(keep[span], score[span], gradient[span], schedule)
-        keep[span] = change.keep
-        sparsity = 1 - float(change.keep.mean())
-        changes[tensor.name] = {"sparsity": sparsity, "pruned": change.pruned, "regrown": change.regrown}
+    before, keep = model.mask.keep, model.mask.keep.copy()
+    for ranked in rankings:
+        keep[ranked] = update_layer(before[ranked], score[ranked], gradient[ranked], schedule).keep
+    changes = {
+        tensor.name: {
+            "sparsity": 1 - float(keep[span].mean()),
+            "pruned": int(np.count_nonzero(before[span] & ~keep[span])),
+            "regrown": int(np.count_nonzero(keep[span] & ~before[span])),
+        }
+        for tensor, span in kernels
+    }
     return model.with_mask(Mask(keep)), variance, changes

@@ -25,10 +25,11 @@ class Contest:
     notes: dict[str, Any] = field(default_factory=dict)
     endpoints: list[Model] | None = None
 
-    async def ask(self, task: DeviceTask, models: Sequence[Model]) -> Answers:
+    async def ask(self, task: DeviceTask, models: Sequence[Model], *, relative: bool = False) -> Answers:
         """A device that fails to answer is not asked again in this round."""
-        answers = await ask(Query(task, models, self.devices, by_records=self.recipe.weighting == "records"))
-        self.devices = answers.devices
+        by_records = self.recipe.weighting == "records"
+        answers = await ask(Query(task, models, self.devices, by_records=by_records, relative=relative))
+        self.devices = answers.devices or self.devices  # a secure sum that fails says nothing of who is left
         return answers
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import msgspec
+import numpy as np
 
 from coordinator.strategies.base import State, Strategy
 from coordinator.strategies.queries import Query, ask, together
@@ -32,10 +33,11 @@ async def fine_tune_and_score(strategy: Strategy, state: State, everyone: Sequen
         members = [device for device in candidates if state.cluster(device) == cluster]
         if recipe.rounds:
             scores.shared.update(await _evaluate(model, members))
-            calibrated = await ask(
-                Query(Calibrate(), [model], [d for d in members if d in strategy.records], each=True)
-            )
-            if calibrated.devices:
+            trainers, each = [d for d in members if d in strategy.records], not recipe.secure_aggregation
+            calibrated = await ask(Query(Calibrate(), [model], trainers, by_records=True, each=each))
+            if calibrated.devices and not each:
+                scores.ranges[cluster] = np.reshape(calibrated.numbers, (-1, 2)).tolist()
+            elif calibrated.devices:
                 ranges = [calibrated.each[device].numbers.reshape(-1, 2) for device in calibrated.devices]
                 records = [strategy.records[device] for device in calibrated.devices]
                 scores.ranges[cluster] = merge_ranges(ranges, records).tolist()

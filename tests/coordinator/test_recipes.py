@@ -55,7 +55,7 @@ def test_own_recipe_as_windows_saves_it_with_paths_relative_to_it(tmp_path):
         ("rounds = ", "not valid TOML"),
         ('extends = "mine.toml"', "extends itself"),
         ('extends = "fedavg"\nsparsity = 0.5', 'need strategy = "ca-afp"'),
-        ("secure_aggregation = true", "not available"),
+        ("secure_aggregation = true\ncohort = 2", "at least `secure_minimum`"),
         ("", "is empty"),
         ("wait_limit = inf", "wait_limit = inf"),
         ("[tasks.synthetic]\nseed = 7", "decides the data"),
