@@ -7,9 +7,8 @@ import msgspec
 from msgspec import Meta
 
 from wire.codec import Coarseness, CodecName, Coding
-from wire.tasks import Rate, Size, Training
+from wire.tasks import Rate, Share, Size, Training
 
-Share = Annotated[float, Meta(ge=0, le=1)]
 Sparsity = Annotated[float, Meta(ge=0, lt=1)]
 Count = Annotated[int, Meta(ge=0, le=1_000_000)]
 Steps = Annotated[int, Meta(ge=1, le=100)]
@@ -60,9 +59,11 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     final_rate: Share = 1.0  # of `learning_rate`, which falls to it along a cosine
     penalty: Rate = 0.0
     proximal: Rate = 0.0
-    augment: Rate = 0.0
+    augment: Share = 0.0
     balance: Share = 0.0
     fine_tune_epochs: Count = 0
+    fine_tune_rate: Rate | None = None  # None: `learning_rate`
+    fine_tuning: Literal["plain", "personal"] = "plain"
     server_momentum: Sparsity = 0.0
     update_bound: Rate = 0.0  # 0: none
 
@@ -126,6 +127,13 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             self
             if self.final_rate == 1
             else msgspec.structs.replace(self, learning_rate=self.learning_rate * share)
+        )
+
+    def tuning(self, epochs: int, rate: float | None = None) -> Training:
+        """For a model that stays on its device."""
+        rate = self.learning_rate if rate is None else rate
+        return msgspec.structs.replace(
+            self.training(epochs=epochs), rate=rate, personal=self.fine_tuning == "personal"
         )
 
     def training(self, *, epochs: int | None = None, proximal: float = 0.0) -> Training:

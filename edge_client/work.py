@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from edge_client.memory import Memory
+from edge_client.training import train
 from export.board.calibration import activation_ranges
 from learn.curve import Curve
 from learn.engine import Engine
@@ -91,13 +92,13 @@ class Worker:
 
         match task:
             case tasks.Train():
-                weights, loss = _train(learner, model, task.training, random)
+                weights, loss = train(learner, model, task.training, random)
                 kept = Memory(kept=weights) if task.keep else None
                 return Outcome(weights, encode_numbers([loss]), memory=kept)
             case tasks.FineTune(training=tasks.Training() as training):
-                return self._adopt(model.with_weights(_train(learner, model, training, random)[0]))
+                return self._adopt(model.with_weights(train(learner, model, training, random)[0]))
             case tasks.TrainAlone():
-                return self._evaluate(model.with_weights(_train(learner, model, task.training, random)[0]))
+                return self._evaluate(model.with_weights(train(learner, model, task.training, random)[0]))
             case tasks.Probe():
                 return Outcome(learner.probe(model.weights, random, task.batch))
             case tasks.Gradient():
@@ -157,17 +158,3 @@ class Worker:
 
     def _engine(self, model: Model) -> Engine:
         return _engine(model.graph.blob, self._threads)
-
-
-def _train(
-    learner: Learner, model: Model, training: tasks.Training, random: np.random.Generator
-) -> tuple[Floats, float]:
-    return learner.train(
-        model.weights,
-        random,
-        epochs=training.epochs,
-        batch=training.batch,
-        optimiser=training.optimiser,
-        rate=training.rate,
-        proximal=training.proximal,
-    )

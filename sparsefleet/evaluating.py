@@ -89,7 +89,7 @@ def evaluate(
         # These moments are never used: a board that trains alone scales by its own.
         own_scaler = Scaler.from_moments(np.zeros(2 * len(last.task.channels)), per_device=True)
         untrained = new_model(recipe, last.task).with_scaler(own_scaler)
-        alone = recipe.training(epochs=local_epochs)
+        alone = recipe.tuning(local_epochs)
         result = evaluation.evaluate(store, switchboard, expected, contenders, untrained, alone)
     write_atomically(out / "evaluation.json", msgspec.json.format(msgspec.json.encode(result), indent=1))
     log.info("saved in %s", out)

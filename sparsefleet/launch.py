@@ -120,8 +120,8 @@ def _first_model(setup: Setup) -> Model:
     recipe, model = setup.recipe, starting_model(setup.recipe, setup.task)
     if recipe.codec != "delta" or recipe.init or ".py" in recipe.model:  # a user's may come trained
         return model
-    # Random weights serve as well on a coarse grid, where they cost two bits each.
-    pace = model.spread_of(model.weights) / recipe.step_down
+    # Random weights serve as well on a coarse grid, where they cost under two bits each.
+    pace = 2 * model.spread_of(model.weights) / recipe.step_down
     return Courier(recipe.coding.codec()).rounded([model.with_pace(pace)])[0]
 
 

@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 Size = Annotated[int, Meta(ge=1, le=1_000_000)]
 RunId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{8,32}\Z")]
 Rate = Annotated[float, Meta(ge=0, le=1e6)]
+Share = Annotated[float, Meta(ge=0, le=1)]
 
 
 # The vector that a task returns. A lossy codec sends weights as their difference from the model received.
@@ -31,8 +32,9 @@ class Training(Struct, frozen=True, array_like=True, omit_defaults=True):
     rate: Rate
     penalty: Rate = 0.0
     proximal: Rate = 0.0  # pulls towards the model received
-    augment: Rate = 0.0
-    balance: Rate = 0.0
+    augment: Share = 0.0
+    balance: Share = 0.0
+    personal: bool = False  # see learn.personal, which takes only the epochs, the rate and `augment`
 
 
 class Moments(_Task, frozen=True, tag=1):

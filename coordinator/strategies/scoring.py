@@ -25,7 +25,9 @@ class Scores(msgspec.Struct):
 
 async def fine_tune_and_score(strategy: Strategy, state: State, everyone: Sequence[str], run: str) -> Scores:
     recipe, scores = strategy.recipe, Scores()
-    training = recipe.training(epochs=recipe.fine_tune_epochs) if recipe.fine_tune_epochs else None
+    training = (
+        recipe.tuning(recipe.fine_tune_epochs, recipe.fine_tune_rate) if recipe.fine_tune_epochs else None
+    )
 
     async def finish(cluster: int, model: Model) -> None:
         # With no rounds the shared model is untrained, and a held-out subject has no model at all.
