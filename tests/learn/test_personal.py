@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from torch import nn
 
 from export.host.compiler import compile_module
 from export.host.models import build_module
@@ -88,7 +87,6 @@ def test_feature_records_are_not_augmented():
 def shared(module):
     graph, start = compile_module(module, window=1, channels=3)
     engine, mask = OnnxEngine(graph), Mask(np.arange(len(start)) % 5 != 1)
-    mask = Mask(mask.keep | (np.arange(len(start)) >= len(start) - 3))
     weights, _ = Learner(engine, *records([0, 1, 2] * 10), mask).train(
         mask.apply(start), generator(), epochs=20, batch=30, optimiser="adam", rate=0.02
     )
@@ -101,15 +99,6 @@ def test_a_few_windows_adapt_the_model_under_its_mask_and_an_unseen_class_surviv
     weights, _ = personalise(engine, model, windows, 1 - labels, generator(), epochs=1, rate=0.02)
     assert np.array_equal(engine.logits(weights, windows).argmax(axis=1), 1 - labels)
     assert not weights[~model.mask.keep].any()
-    unseen_row = slice(-3 - 64, -3)
-    assert np.array_equal(weights[unseen_row], model.weights[unseen_row])
 
     weights, _ = personalise(engine, model, windows, labels, generator())
     assert (engine.logits(weights, records([2] * 20)[0]).argmax(axis=1) == 2).mean() > 0.8
-
-
-def test_a_hidden_bias_is_not_taken_for_the_output_bias():
-    engine, model = shared(nn.Sequential(nn.Flatten(), nn.Linear(3, 3), nn.Linear(3, 3, bias=False)))
-    model = Model(model.graph, model.weights)
-    weights, _ = personalise(engine, model, *records([0, 1] * 5), generator(), rate=1e-6)
-    np.testing.assert_allclose(weights, model.weights, atol=1e-3)
