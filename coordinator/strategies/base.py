@@ -13,6 +13,7 @@ from coordinator.errors import RunError
 from coordinator.recipe import Recipe
 from coordinator.strategies.clustering import nearest_models
 from coordinator.strategies.queries import Query, ask
+from coordinator.strategies.turns import in_turn
 from learn import seeds
 from learn.model import Model
 from learn.scaler import Scaler
@@ -69,8 +70,7 @@ class Strategy(ABC):
 
     def cohort(self, number: int) -> list[str]:
         """The devices of a round, drawn evenly from the whole fleet. Others stand in for absent ones."""
-        random = seeds.generator(self.recipe.seed, number, "cohort")
-        return self._draw(self.devices, self.recipe.cohort or len(self.devices), random)
+        return self._draw(self.devices, self.recipe.cohort or len(self.devices), number)
 
     def cohorts(self, state: State, number: int) -> list[list[str]]:
         """The devices of a round, for each cluster. A secure sum needs enough from each, and one to spare."""
@@ -82,13 +82,15 @@ class Strategy(ABC):
         for cluster in clusters:
             members = [device for device in self.devices if state.cluster(device) == cluster]
             share = round((recipe.cohort or len(self.devices)) * len(members) / len(self.devices))
-            random = seeds.generator(recipe.seed, number, "cohort", cluster)
-            cohorts.append(self._draw(members, max(share, recipe.secure_minimum + 1), random))
+            cohorts.append(self._draw(members, max(share, recipe.secure_minimum + 1), number, cluster))
         return cohorts
 
-    def _draw(self, fleet: Sequence[str], most: int, random: np.random.Generator) -> list[str]:
-        size = min(most, len(fleet))
-        drawn = [fleet[position] for position in random.choice(len(fleet), size, replace=False)]
+    def _draw(self, fleet: Sequence[str], most: int, number: int, *cluster: int) -> list[str]:
+        random, size = seeds.generator(self.recipe.seed, number, "cohort", *cluster), min(most, len(fleet))
+        if self.recipe.sampling == "turns":
+            drawn = in_turn(self.recipe.seed, fleet, size, number)
+        else:
+            drawn = [fleet[position] for position in random.choice(len(fleet), size, replace=False)]
         # A quorum of everyone asks for the very same run, whoever has to be waited for.
         if self.recipe.quorum < 1 and any(device in self.away for device in drawn):
             others = random.permutation(sorted(set(fleet).difference(drawn, self.away))).tolist()

@@ -55,13 +55,11 @@ class CaAfp(Strategy):
 
         first_pruned = warm_up + self._rounds_in(recipe.cluster_share) + 1
         pruning = recipe.sparsity > 0 and number >= first_pruned
-        due = pruning and (number - first_pruned) % recipe.mask_interval == 0
-        updates_left = len(range(number, self._planned + 1, recipe.mask_interval)) if due else 0
+        last = max(self._rounds_in(recipe.prune_until), first_pruned)
+        updates = range(first_pruned, last + 1, recipe.mask_interval) if recipe.sparsity else range(0)
+        updates_left = len(updates) - updates.index(number) if number in updates else 0
         # Under masks the squares travel too, so they are asked for only if the next round uses them.
-        due_next = number + 1 >= first_pruned and (number + 1 - first_pruned) % recipe.mask_interval == 0
-        squares = not recipe.secure_aggregation or (
-            due_next and recipe.sparsity * recipe.score_weights[1] > 0
-        )
+        squares = not recipe.secure_aggregation or (number + 1 in updates and recipe.score_weights[1] > 0)
         outputs = ("value", "square") if squares else ("value",)
         clusters = await together(
             self._train_cluster(recipe, state, cluster, drawn, updates_left, outputs)
