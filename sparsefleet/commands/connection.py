@@ -8,6 +8,7 @@ from sparsefleet.errors import UsageError
 
 if TYPE_CHECKING:
     from wire.address import Address
+    from wire.bundle import Bundle
     from wire.login import Login
 
 
@@ -44,8 +45,8 @@ def add_device_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--id", metavar="NAME", help="this device's name, if it has no bundle")
 
 
-def device_connection(args: argparse.Namespace) -> tuple[str, "Address", bytes | None]:
-    """The device's name, its broker, and the key that authenticates its frames."""
+def device_connection(args: argparse.Namespace) -> tuple[str, "Address", "Bundle | None"]:
+    """The device's name, its broker, and its bundle if it has one."""
     from wire.address import checked_name, keyless_address
     from wire.bundle import read_bundle
 
@@ -55,7 +56,7 @@ def device_connection(args: argparse.Namespace) -> tuple[str, "Address", bytes |
             raise UsageError(f"{args.bundle} is the bundle of {bundle.name}, not of {args.id}")
         if args.login:
             raise UsageError("a bundle carries its own login: change it with `fleet renew NAME --login FILE`")
-        return bundle.name, bundle.address(args.broker, insecure=args.insecure), bundle.key
+        return bundle.name, bundle.address(args.broker, insecure=args.insecure), bundle
     if args.broker is None or args.id is None:
         raise UsageError("a device needs --bundle FILE, or --broker URL and --id NAME")
     name = checked_name(args.id, "device id")

@@ -45,6 +45,12 @@ def register(commands: Commands) -> None:
         metavar="SECONDS",
         help="how long to try the first connection (10, or no limit with --bundle); --live never gives up",
     )
+    add(
+        "--keep-alive",
+        type=whole_number(5, 65535),
+        metavar="SECONDS",
+        help="between pings of an idle connection (60)",
+    )
 
     group = parser.add_argument_group("live inference")
     group.add_argument(
@@ -129,11 +135,10 @@ def _serve(args: argparse.Namespace) -> None:
     from edge_client.secure.policy import NO_BUNDLE, Policy
     from edge_client.state import StateFolder
     from sparsefleet.board import live_process
-    from wire.bundle import read_bundle
-    from wire.mqtt import MqttNetwork
+    from wire.mqtt import KEEP_ALIVE_SECONDS, MqttNetwork
 
-    name, address, key = device_connection(args)
-    bundle = read_bundle(args.bundle) if args.bundle else None
+    name, address, bundle = device_connection(args)
+    key = bundle.key if bundle else None
     policy = Policy(bundle.credentials, bundle.secure_minimum) if bundle else NO_BUNDLE
     settings = _live_settings(args, address) if args.live else None
     library = Library(name, args.data, args.library)
@@ -148,9 +153,8 @@ def _serve(args: argparse.Namespace) -> None:
         if settings:
             stack.enter_context(live_process(settings))
         limit_memory(args.memory)
-        network = MqttNetwork(
-            address, math.inf if settings else args.patience or (math.inf if key else _PATIENCE)
-        )
+        patience = math.inf if settings else args.patience or (math.inf if key else _PATIENCE)
+        network = MqttNetwork(address, patience, args.keep_alive or KEEP_ALIVE_SECONDS)
         stack.callback(network.close)
         device = Device(
             name, library.load, state, threads=args.threads, policy=policy, on_model=partial(consider, state)
