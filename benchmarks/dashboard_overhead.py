@@ -71,9 +71,7 @@ def measure(run: subprocess.Popen, pairs: int) -> None:
         print(f"the page shows round {visit.page.locator('.tile b').first.inner_text()}")
     slower = [100 * (one / other - 1) for one, other in zip(opened, closed, strict=True)]
     error = statistics.stdev(slower) / pairs**0.5
-    print(
-        f"a round: {statistics.fmean(closed):.3f} s without, {statistics.fmean(opened):.3f} s with the dashboard"
-    )
+    print(f"a round: {statistics.fmean(closed):.3f} s without it, {statistics.fmean(opened):.3f} s with it")
     print(f"slower by {statistics.fmean(slower):.1f}% ± {error:.1f} (standard error of {pairs} pairs)")
     print(f"of one core in {os.cpu_count()}: the server takes {shares[0]:.1%}, the browser {shares[1]:.1%}")
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sparsefleet.dashboard import Dashboard as Dashboard
     from sparsefleet.evaluating import evaluate as evaluate
     from sparsefleet.exporting import export as export
+    from sparsefleet.planning.plan import plan as plan
     from sparsefleet.replaying import replay as replay
     from sparsefleet.reporting import report as report
     from sparsefleet.reporting import tables as tables
@@ -44,6 +45,7 @@ _HOMES = {
     "Dashboard": "sparsefleet.dashboard",
     "evaluate": "sparsefleet.evaluating",
     "export": "sparsefleet.exporting",
+    "plan": "sparsefleet.planning.plan",
     "replay": "sparsefleet.replaying",
     "report": "sparsefleet.reporting",
     "tables": "sparsefleet.reporting",

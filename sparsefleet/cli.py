@@ -49,6 +49,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         message = f"{error.filename}: {error.strerror}" if named_file else str(error)  # type: ignore[union-attr]
         print(f"error: {' '.join(message.splitlines())}", file=sys.stderr)
         return 1
+    except ModuleNotFoundError as error:
+        if error.name != "onnxruntime":
+            raise
+        print(
+            "error: this needs onnxruntime; a 32-bit system can only replay a .tflite file", file=sys.stderr
+        )
+        return 1
     except KeyboardInterrupt:
         print("stopped", file=sys.stderr)
         return 130

@@ -34,9 +34,11 @@ def progress_bars() -> Iterator[OnStatus | None]:
     logger = logging.getLogger("sparsefleet")
     plain, logger.handlers = logger.handlers, [_AboveTheBars(console)]
     try:
-        with bars:
-            yield show
+        bars.start()
+        yield show
     finally:
+        with contextlib.suppress(OSError):  # the terminal may have gone
+            bars.stop()
         logger.handlers = plain
 
 
@@ -65,4 +67,5 @@ class _AboveTheBars(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if not hasattr(record, "round"):  # the bars say as much
-            self._console.print(record.getMessage())
+            with contextlib.suppress(OSError):
+                self._console.print(record.getMessage())

@@ -67,7 +67,7 @@ def served(serving: Serving, watcher: Watcher, listener: socket.socket) -> Itera
     try:
         yield thread
     finally:
-        watcher.ended = server.should_exit = server.force_exit = True
+        watcher.closed = server.should_exit = True
         thread.join(timeout=1)
         if predictions:
             predictions.close()

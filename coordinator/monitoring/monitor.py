@@ -120,7 +120,8 @@ class Monitor:
                 self._live.write(status)
             self._written = status
             if self._on_status:
-                self._on_status(status)
+                with contextlib.suppress(OSError):  # a terminal that has gone must not end a run
+                    self._on_status(status)
 
 
 def _attendance(switchboard: Switchboard, roster: Roster, expected: Expected) -> dict[str, Seen]:

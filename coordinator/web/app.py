@@ -180,7 +180,7 @@ async def _events(watcher: Watcher) -> AsyncIterator[bytes]:
     sent, said_end = None, False
     watcher.followers += 1
     try:
-        for tick in itertools.count(1):
+        for tick in itertools.takewhile(lambda _: not watcher.closed, itertools.count(1)):
             ended, picture = watcher.ended, watcher.picture
             if picture is not sent:
                 sent = picture

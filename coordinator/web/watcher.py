@@ -8,7 +8,6 @@ from pathlib import Path
 from coordinator.errors import RunError
 from coordinator.monitoring.reader import RunReader
 from coordinator.monitoring.status import Wish
-from learn.errors import LearnError
 
 _SHORTEST_REST_SECONDS, _LONGEST_REST_SECONDS = 0.4, 3.0
 _REST_PER_SECOND_OF_WORK = 50  # the run's own work comes first
@@ -21,6 +20,7 @@ class Watcher:
         self.picture = self._reader.look()
         self.trouble = ""  # why the picture is out of date
         self.ended = False  # no later picture will come
+        self.closed = False  # the server is shutting down
         self.followers = 0  # event streams that are open
 
     def start(self) -> None:
@@ -32,9 +32,10 @@ class Watcher:
                 stamp = self._reader.stamp()
                 if stamp != self._stamp or self.trouble or self.picture.run.catching_up is not None:
                     self._stamp, self.picture, self.trouble = stamp, self._reader.look(), ""
-            except (RunError, LearnError, OSError) as error:
-                if self.trouble != str(error):
-                    self.trouble = str(error)
+            except Exception as error:  # whatever it is, a stale picture must say so
+                self._reader = RunReader(self._reader.folder)  # it may have booked half of something
+                if self.trouble != (why := str(error) or repr(error)):
+                    self.trouble = why
                     self.picture = replace(self.picture, run=replace(self.picture.run, error=self.trouble))
 
     def steer(self, wish: Wish) -> None:
@@ -58,7 +59,7 @@ class Watcher:
             time.sleep(0.05)
 
     def _follow(self) -> None:
-        while not self.ended:
+        while not (self.ended or self.closed):
             started = time.thread_time()
             self.refresh()
             rest = max(_SHORTEST_REST_SECONDS, _REST_PER_SECOND_OF_WORK * (time.thread_time() - started))

@@ -1,6 +1,7 @@
 """`serve`, and the dashboard's options for the commands that start a run."""
 
 import argparse
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -60,4 +61,5 @@ def _serve(args: argparse.Namespace) -> None:
     require_extra("coordinator")
     from sparsefleet.serving import serve
 
+    logging.getLogger("uvicorn").addHandler(logging.StreamHandler())  # for faults of ours
     serve(args.folder, given_dashboard(args))

@@ -45,7 +45,7 @@ function line(name, rounds, value, color, more = {}) {
   };
 }
 
-const percentAxis = (top) => ({ ticksuffix: "%", range: [0, top], tickvals: [0, 20, 40, 60, 80, 100] });
+const percentAxis = (top) => ({ ticksuffix: "%", tickformat: "d", range: [0, top], tickvals: [0, 20, 40, 60, 80, 100] });
 const drawn = (traces) => traces.filter((trace) => trace.x.length);
 
 /** A named rule where each phase begins, if there are several. */

@@ -78,7 +78,7 @@ const clock = (time) => new Date(1000 * time).toLocaleString("en-GB", { dateStyl
 const size = known((bytes) => {
   const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 4);
   const value = bytes / 1024 ** power;
-  return `${value.toFixed(power && value < 100 ? (value < 10 ? 2 : 1) : 0)} ${["B", "KB", "MB", "GB", "TB"][power]}`;
+  return `${value.toFixed(power && value < 100 ? (value < 10 ? 2 : 1) : 0)}\u00a0${["B", "KB", "MB", "GB", "TB"][power]}`;
 });
 
 const duration = known((seconds) => {

@@ -13,7 +13,7 @@ function progressTile(run, rounds) {
   return tile(
     "Rounds done", `${count(run.rounds_completed)} / ${count(run.rounds)}`,
     meter(run.rounds ? run.rounds_completed / run.rounds : 0),
-    hint(parts.join(" · ") || (underWay ? "timing the first round" : "not started")),
+    hint(parts.join(" · ") || (underWay ? "timing the first round" : run.live ? "not started" : "")),
   );
 }
 
@@ -97,9 +97,11 @@ function drawAttention(body, { run, devices }, page) {
   const note = (tone, who, text) => h("li", h(`strong.toned.${tone}`, who), " ", text);
   const heard = (device) => (device.last_contact ? `, last heard ${ago(device.last_contact, page)}` : "");
   const having = (test, tone, text) => devices.filter(test).map((device) => () => note(tone, device.name, text(device)));
+  const failedJustNow = (d) => d.last_error && d.last_error_round >= run.rounds_completed && !["offline", "joining"].includes(d.state);
   const notes = [
     ...having((d) => d.state === "offline", "bad", (d) => `is offline${heard(d)}`),
     ...having((d) => d.state === "joining" && d.last_error, "warn", (d) => `has not joined: ${d.last_error}`),
+    ...having(failedJustNow, "warn", (d) => `failed in round ${d.last_error_round}: ${d.last_error}`),
     ...having((d) => d.state === "missing", "warn", () => "has never been seen"),
     ...having((d) => d.flagged, "warn", (d) => `is flagged: ${d.flagged}`),
   ];
@@ -108,7 +110,7 @@ function drawAttention(body, { run, devices }, page) {
   const next = h(
     "div.body",
     devices.length > 0 && h("h3", "Needs attention"),
-    notes.length ? h("ul.notes", notes.slice(0, MOST_NOTES).map((make) => make())) : devices.length > 0 && hint("No device is offline or flagged."),
+    notes.length ? h("ul.notes", notes.slice(0, MOST_NOTES).map((make) => make())) : devices.length > 0 && hint("No device is in trouble."),
     more, warnings.length > 0 && [h("h3", "Latest warnings"), h("ul.notes", warnings)],
   );
   whenChanged(body, next.textContent, () => fill(body, ...next.childNodes));
