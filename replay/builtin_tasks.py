@@ -71,6 +71,20 @@ GAS_FUTURE = replace(GAS, name="gas-future", test_percent=0, test_subjects=("b09
 
 SYNTHETIC = replace(WISDM, name="synthetic", window=64, step=32, paper_ignores_gaps=False)
 
+SUPPORT_SHIFT = Task(
+    name="support-shift",
+    channels=tuple(f"x{number}" for number in range(1, 7)),
+    units=("",) * 6,
+    rate_hz=0.0,
+    window=1,
+    step=1,
+    labels=("A", "B", "C"),
+    test_percent=40,
+    calibration_percent=10,
+    unused_percent=10,
+)
+
 BUILTIN_TASKS = {
-    task.name: task for task in (UCI_HAR, UCI_HAR_IMU, WISDM, SYNTHETIC, UCI_HAR_FEATURES, GAS, GAS_FUTURE)
+    task.name: task
+    for task in (UCI_HAR, UCI_HAR_IMU, WISDM, SYNTHETIC, UCI_HAR_FEATURES, GAS, GAS_FUTURE, SUPPORT_SHIFT)
 }

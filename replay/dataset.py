@@ -11,6 +11,7 @@ class Dataset:
     task: Task
     shards: list[Shard]
     dropped: dict[str, int] = field(default_factory=dict)  # reason -> records
+    reserved: list[Shard] = field(default_factory=list)  # subjects that are on no device: see `Task`
 
     @property
     def synthetic(self) -> bool:

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -37,6 +38,8 @@ class Segment(msgspec.Struct, frozen=True, array_like=True):
     gap_seconds: float | None = None  # of a gap just before; 0 if its length is unknown
     continues: bool = False  # it follows the segment before without a break: only the label changed
     origin: str = ""  # the digest of the CSV file that it was imported from
+    # Set only by a simulation's partition: the samples are whole windows end to end, already on this side.
+    side: Literal["", "train", "test"] = ""
 
 
 class _Header(msgspec.Struct):
@@ -78,7 +81,9 @@ class Shard:
     @property
     def evaluation_only(self) -> bool:
         """Whether this device never trains, because it is held out or its task only tests its subjects."""
-        return self.held_out or set(self.subjects) <= set(self.task.test_subjects)
+        return self.held_out or all(
+            segment.side == "test" or segment.subject in self.task.test_subjects for segment in self.segments
+        )
 
     def runs(self) -> Iterator[tuple[Segment, Samples]]:
         """Each segment with its samples, in order."""

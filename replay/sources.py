@@ -1,20 +1,25 @@
 """Turns what the user gave as `--data` into a data set."""
 
+import contextlib
+from dataclasses import replace
 from pathlib import Path
 
-from replay import synthetic
+from replay import support_shift, synthetic
 from replay.builtin_tasks import UCI_HAR, UCI_HAR_FEATURES
 from replay.catalogue import KNOWN_SETS, recognise
 from replay.dataset import Dataset
 from replay.dealing import deal
 from replay.errors import DataError
 from replay.fetch import cached
+from replay.files import ARCHIVE_SUFFIXES
 from replay.shard import Shard, load_shard
 from replay.shard_folder import RECORDING_FILE, SHARD_SUFFIX, read_shards, shard_paths
 from replay.snapshot import read_snapshot
 from replay.task import Task, load_task
 
-__all__ = ["Dataset", "load_dataset", "load_device_shard"]
+GENERATED = {"synthetic": synthetic, "support-shift": support_shift}
+
+_remembered: dict[object, Dataset] | None = None  # the published set last read, if a sweep asks for that
 
 
 def load_dataset(
@@ -36,18 +41,17 @@ def load_dataset(
     if hold_out < 0:
         raise DataError(f"the number of subjects to hold out must be at least 0, not {hold_out}")
     wanted = load_task(task) if task else None
-    if data == "synthetic":
-        found = synthetic.generate((devices or synthetic.DEFAULT_DEVICES) + hold_out, seed)
+    if path := locate(data):
+        found = _read(path, wanted, features)
     else:
-        found = _read(_locate(data), wanted, features)
+        found = GENERATED[data].generate((devices or GENERATED[data].DEFAULT_DEVICES) + hold_out, seed)
     fitted = _fit(found, wanted or found.task)
-    return Dataset(fitted.task, deal(fitted.shards, devices, hold_out), fitted.dropped)
+    return replace(fitted, shards=deal(fitted.shards, devices, hold_out))
 
 
 def load_device_shard(data: str, device: str, *, task: str | None = None) -> Shard:
     """One shard or live recording, whatever its name, or the shard named `device` in a folder or data set."""
-    if data != "synthetic":
-        path = _locate(data)
+    if path := locate(data):
         if path.is_file() and shard_paths(path):
             return load_shard(path)
         if (path / RECORDING_FILE).is_file():
@@ -62,12 +66,33 @@ def load_device_shard(data: str, device: str, *, task: str | None = None) -> Sha
     return shards[device]
 
 
-def _locate(data: str) -> Path:
+def known_sets_in(data: str) -> dict[str, str]:
+    """By name, the built-in sets that `data` is, or holds as a folder of archives; each as `--data`."""
+    if data in KNOWN_SETS or not (path := locate(data)):
+        return {data: data}
+    inside = sorted(path.iterdir()) if path.is_dir() else []
+    found: dict[str, str] = {}
+    for candidate in [*(one for one in inside if one.name.lower().endswith(ARCHIVE_SUFFIXES)), path]:
+        with contextlib.suppress(DataError):
+            found.setdefault(recognise(candidate)[0].task.name, str(candidate))
+    return found
+
+
+def keep_published_sets_in_memory() -> None:
+    """From now on this process reads an archive only once, until it is asked for another."""
+    global _remembered
+    _remembered = {}
+
+
+def locate(data: str) -> Path | None:
+    """Where the data lies, after a download if need be. None if it is generated."""
+    if data in GENERATED:
+        return None
     if data in KNOWN_SETS:
         return cached(KNOWN_SETS[data])
     path = Path(data).expanduser()
     if not data or not (path.is_file() or path.is_dir()):
-        names = ", ".join([*KNOWN_SETS, "synthetic"])
+        names = ", ".join([*KNOWN_SETS, *GENERATED])
         raise DataError(f"data {data!r} not found: it is not a file, a folder or one of {names}")
     return path
 
@@ -85,23 +110,30 @@ def _read(path: Path, wanted: Task | None, features: bool) -> Dataset:
 
 
 def _read_published(path: Path, wanted: Task | None, features: bool) -> Dataset:
+    if _remembered and (path, wanted, features) in _remembered:
+        return _remembered[path, wanted, features]
     try:
         known, files = recognise(path)
         default = UCI_HAR_FEATURES if features and known.task == UCI_HAR else known.task
-        return known.dataset(known.read(files, wanted or default))
+        dataset = known.dataset(known.read(files, wanted or default))
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
+    if _remembered is not None:
+        _remembered.clear()
+        _remembered[path, wanted, features] = dataset
+    return dataset
 
 
 def _fit(found: Dataset, task: Task) -> Dataset:
     """The data under `task`, without the devices that it gives nothing to train or test on."""
-    shards, dropped = [], dict(found.dropped)
+    shards, reserved, dropped = [], [], dict(found.dropped)
     for shard in found.shards:
         if set(shard.subjects) <= set(task.reserved_subjects):
             reason = "the task reserves the subject, for calibration or as unused"
             dropped[reason] = dropped.get(reason, 0) + len(shard.samples)
+            reserved.append(shard)
         else:
             shards.append(shard.for_task(task))
     if not shards:
         raise DataError(f"task {task.name} leaves no subject of this data to train or test on")
-    return Dataset(task, shards, dropped)
+    return Dataset(task, shards, dropped, reserved)

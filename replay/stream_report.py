@@ -81,10 +81,10 @@ def rows_to_csv(path: Path, overwrite: bool) -> Iterator[Callable[[Row], object]
     with file:
         writer = csv.writer(file)
         writer.writerow(Row._fields)
-        yield lambda row: writer.writerow(map(_cell, row))
+        yield lambda row: writer.writerow(map(spreadsheet_cell, row))
 
 
-def _cell(value: object) -> object:
+def spreadsheet_cell(value: object) -> object:
     if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
         return f"'{value}"  # or a spreadsheet would run it
     if isinstance(value, float):

@@ -9,6 +9,7 @@ from replay.dataset import Dataset
 from replay.shard import UNLABELLED, Segment
 from replay.splits import Method, count_windows
 from replay.task import Task
+from replay.unlikeness import unlikeness
 
 METHODS: tuple[Method, ...] = ("strict", "paper")
 MAX_DEVICES_LISTED = 50
@@ -42,6 +43,7 @@ def summarise(dataset: Dataset) -> str:
         *(_timing_lines(segments, task) if task.rate_hz else []),
         f"Windows:  {counts[..., :2].sum():,} strict, {counts[..., 2:].sum():,} paper",
         *([f"Repeated: {repeated:,} samples, which the strict split leaves out"] if repeated else []),
+        *_unlikeness_lines(dataset),
         *(dropped or ["Dropped:  nothing"]),
         "",
         *_table("class", classes),
@@ -71,6 +73,16 @@ def _timing_lines(segments: list[Segment], task: Task) -> list[str]:
         lengths = f", {sum(gaps):,.1f} s in all, the longest {max(gaps):,.1f} s" if any(gaps) else ""
         lines.append(f"Gaps:     {len(gaps) or 'none'}{lengths}")
     return lines
+
+
+def _unlikeness_lines(dataset: Dataset) -> list[str]:
+    if not (unlike := unlikeness(dataset)):
+        return []
+    return [
+        f"Unlike:   labels {unlike.labels:.3f} (total variation), "
+        f"feature means {unlike.means:.3f} (standard deviations), "
+        f"gradients {unlike.gradients:.3f} (times the pooled one)"
+    ]
 
 
 def fleet_line(dataset: Dataset) -> str:

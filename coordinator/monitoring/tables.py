@@ -7,7 +7,7 @@ from dataclasses import fields
 from typing import Any, Literal, NamedTuple, get_args
 
 from coordinator.monitoring.views import Device, Layer, LedgerLine, Picture, Spread
-from replay.stream_report import _cell as spreadsheet_cell
+from replay.stream_report import spreadsheet_cell
 
 TableName = Literal["rounds", "devices", "ledger", "layers", "candidates", "confusion"]
 TABLE_NAMES: tuple[TableName, ...] = get_args(TableName)

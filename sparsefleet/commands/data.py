@@ -11,7 +11,7 @@ from sparsefleet.commands import data_import, data_record
 if TYPE_CHECKING:
     from replay.dataset import Dataset
 
-_DATA_HELP = "uci-har, wisdm, gas, synthetic, or the path of an archive, folder, file or shard"
+_DATA_HELP = "uci-har, wisdm, gas, synthetic, support-shift, or the path of an archive, folder, file or shard"
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -27,8 +27,17 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     data_import.add_to(actions)
     data_record.add_to(actions)
 
-    info = actions.add_parser("info", help="show the task, subjects, windows and dropped records")
+    info = actions.add_parser("info", help="show the task, the windows and how unlike the devices are")
     _add_data_options(info)
+    info.add_argument(
+        "--partition",
+        choices=["subjects", "iid", "dirichlet", "pooled"],
+        default="subjects",
+        help="first deal the strict split's windows anew, as this recipe key does",
+    )
+    info.add_argument(
+        "--dirichlet-alpha", type=float, default=0.5, metavar="A", help="lower skews more (0.5)"
+    )
     info.set_defaults(run=run_info)
 
     split = actions.add_parser("split", help="write a task file and one shard per device")
@@ -48,7 +57,9 @@ def _add_data_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--hold-out", type=int, default=0, metavar="K", help="keep K subjects out of training"
     )
-    parser.add_argument("--seed", type=int, default=0, help="seed of synthetic data (default: 0)")
+    parser.add_argument(
+        "--seed", type=int, default=0, help="seed of synthetic data and partitions (default: 0)"
+    )
 
 
 def _load(args: argparse.Namespace) -> Dataset:
@@ -80,9 +91,10 @@ def run_fetch(args: argparse.Namespace) -> None:
 
 
 def run_info(args: argparse.Namespace) -> None:
+    from replay.partitions import repartition
     from replay.summary import summarise
 
-    print(summarise(_load(args)))
+    print(summarise(repartition(_load(args), args.partition, args.dirichlet_alpha, "strict", args.seed)))
 
 
 def run_split(args: argparse.Namespace) -> None:

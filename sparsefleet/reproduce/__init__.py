@@ -1,0 +1,1 @@
+"""Sweeps of simulated runs, and the two papers' tables. docs/reproduce.md describes them."""
