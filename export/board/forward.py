@@ -28,12 +28,18 @@ class Target(Protocol):
     def per_channel(self, numbers: Numbers, window: int) -> Value:
         """One number for each channel, in the form that broadcasts fastest over [batch, time, channel]."""
 
+    def for_reducing(self, windows: Stored) -> Stored:
+        """The windows in the order that suits `over_time`."""
+
     def convolve(self, x: Stored, weights: Weights, operation: network.Conv) -> Stored: ...
 
     def linear(self, rows: Value, weights: Weights) -> Value: ...
 
     def pool(self, x: Stored, operation: Pool) -> Stored:
         """With no padding and no dilation."""
+
+    def over_time(self, x: Stored, layer: Layer) -> Stored:
+        """The mean or the maximum of each channel."""
 
     def quantise(self, x: Value, grid: Grid) -> Value: ...
 
@@ -72,7 +78,9 @@ class Forward:
                 for numbers in model.scaler.mean_and_scale(model.graph.channels)
             )
             x = (x - mean) / scale
-        return Stored(x, CHANNELS_LAST)
+        windows = Stored(x, CHANNELS_LAST)
+        reduced = any(layer.inputs == (0,) and _pools_all_time(layer) for layer in self._plan.layers.values())
+        return self._target.for_reducing(windows) if reduced else windows
 
     def _lower(self, position: int, layer: Layer) -> Stored:
         if not is_batched(layer.shape):
@@ -89,6 +97,8 @@ class Forward:
         if isinstance(layer.operation, network.Reduce) and layer.operation.kind == "max":
             # The two differ only in their gradients, and this one is a single node.
             layer = replace(layer, operation=replace(layer.operation, kind="amax"))
+        if _pools_all_time(layer):
+            return self._target.over_time(inputs[0], layer)
         return lower_layer(layer, inputs)
 
     def _weighted(self, position: int, layer: Layer) -> Stored:
@@ -148,3 +158,10 @@ class Forward:
         for other in others:
             best = best.emit("Max", other)
         return x.holding(best)
+
+
+def _pools_all_time(layer: Layer) -> bool:
+    match layer.operation:
+        case network.Reduce("mean" | "max" | "amax", (2,)):
+            return len(layer.shape) == 3 and is_batched(layer.shape)
+    return False

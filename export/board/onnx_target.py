@@ -14,6 +14,7 @@ from learn.layout import Floats
 
 # On x86 without VNNI, ONNX Runtime adds pairs of products in 16 bits, which larger weights would overflow.
 _WEIGHT_LEVELS = 64
+_BLOCK = 8  # the runtime's fast convolutions take channels in blocks of this many, or a single one
 
 
 class OnnxTarget:
@@ -24,16 +25,24 @@ class OnnxTarget:
         shape = (window, *numbers.shape)
         return numbers.emit("Expand", shape, shape=shape)
 
+    def for_reducing(self, windows: Stored) -> Stored:
+        return Stored.plain(windows.in_torch_order())
+
     def convolve(self, x: Stored, weights: Weights, operation: network.Conv) -> Stored:
         sliding, kernel = operation.sliding, weights.kernel[:, :, None]
         batch, inputs, length = x.torch_shape
         outputs, positions = len(kernel), sliding.positions(length)
-        if x.order == CHANNELS_LAST and operation.groups == sliding.dilation == 1 and not weights.grids:
+        simple = operation.groups == sliding.dilation == 1 and not weights.grids
+        if simple and x.order == CHANNELS_LAST:
             # Interleaved channels are one long signal that the kernel crosses a sample at a step. Read so,
             # the windows need no transpose and any channel count gets the runtime's direct convolution.
             image = x.value.reshape(batch, 1, 1, length * inputs)
             kernel = kernel.swapaxes(1, 3).reshape(outputs, 1, 1, sliding.size * inputs)
             step = inputs
+        elif simple and inputs % _BLOCK and x.value not in x.value.tape.reshaped_from:
+            # As the rows of one grey image, these channels too get the direct convolution.
+            image, step = x.in_torch_order().reshape(batch, 1, inputs, length), 1
+            kernel = kernel.swapaxes(1, 2)
         else:
             image, step = _as_image(x), 1
         before, after = sliding.padding
@@ -64,6 +73,17 @@ class OnnxTarget:
             strides=(1, sliding.stride),
         )
         return Stored.plain(result.reshape(batch, channels, sliding.positions(length)))
+
+    def over_time(self, x: Stored, layer: network.Layer) -> Stored:
+        # A convolution's result is pooled as the image that it is, in the runtime's own blocked layout.
+        signal = x.in_torch_order()
+        source = signal.tape.reshaped_from.get(signal, signal)
+        if source.shape == (*signal.shape[:2], 1, signal.shape[2]):
+            signal = source
+        mean = layer.operation == network.Reduce("mean", (2,))
+        shape = (*signal.shape[:2], *(1 for _ in signal.shape[2:]))
+        result = signal.emit("GlobalAveragePool" if mean else "GlobalMaxPool", shape=shape)
+        return Stored.plain(result.reshape(*layer.shape))
 
     def quantise(self, x: Value, grid: Grid) -> Value:
         return x.emit("QuantizeLinear", grid.scale, Numbers.of(x.tape, np.uint8(grid.zero)))

@@ -9,7 +9,7 @@ import numpy as np
 
 from export import network
 from export.board.values import Grid, Numbers, Weights
-from export.lowering.layers import CHANNELS_LAST, Stored
+from export.lowering.layers import CHANNELS_LAST, Stored, lower_layer
 from export.lowering.tape import Value
 from export.network import Shape, Sliding
 
@@ -29,6 +29,9 @@ class TfliteTarget:
 
     def per_channel(self, numbers: Numbers, window: int) -> Value:
         return numbers
+
+    def for_reducing(self, windows: Stored) -> Stored:
+        return windows
 
     def convolve(self, x: Stored, weights: Weights, operation: network.Conv) -> Stored:
         sliding, image = operation.sliding, _as_image(x)
@@ -66,6 +69,9 @@ class TfliteTarget:
             filterWidth=sliding.size,
         )
         return Stored(result.reshape(batch, sliding.positions(length), channels), CHANNELS_LAST)
+
+    def over_time(self, x: Stored, layer: network.Layer) -> Stored:
+        return lower_layer(layer, [x])
 
     def quantise(self, x: Value, grid: Grid) -> Value:
         return x.emit("QUANTIZE", ResultGrid(x.tape, (), grid=grid))
