@@ -9,7 +9,7 @@ from learn.layout import Floats, Labels
 from learn.learner import Learner
 from learn.model import Model
 
-_LEAST_STEPS = 100  # a few windows make an epoch of only a step or two
+_LEAST_STEPS = 250  # a few windows make an epoch of only a step or two
 
 
 def personalise(
