@@ -77,6 +77,7 @@ class Report(msgspec.Struct, kw_only=True):
     accuracy: Accuracy | None  # None only if no device has test windows
     accuracy_before_fine_tuning: Accuracy | None
     accuracy_held_out: Accuracy | None
+    accuracy_held_out_before_fine_tuning: Accuracy | None  # differs only with `shots`
     missing_devices: list[str]  # should have been scored, but did not answer
     flagged_devices: dict[str, str]  # whose answers were bounded or whose score may flatter, and why
     sparsity: float
@@ -119,6 +120,7 @@ def make_report(store: Store) -> Report:
         accuracy=_summarise(scores.final, scored),
         accuracy_before_fine_tuning=_summarise(scores.shared, scored),
         accuracy_held_out=_summarise(scores.final, held_out),
+        accuracy_held_out_before_fine_tuning=_summarise(scores.shared, held_out),
         missing_devices=[
             device
             for device in (tested if setup.recipe.rounds or setup.recipe.shots else trained)

@@ -22,7 +22,7 @@ from replay.shard import Segment, Shard
 from replay.task import Task
 
 # The delta codec's bits follow how far weights move, and so how many steps are taken, but only loosely.
-_MOST_STEPS_IN_AN_EPOCH = 12
+_BATCH, _STEPS_IN_AN_EPOCH = 8, 2
 _FEWEST_WINDOWS = 2
 
 
@@ -38,16 +38,17 @@ def rehearse(
     """`windows`: how many each device trains on."""
     from sparsefleet.runs import simulate  # which fits a run to its budget by rehearsing
 
-    changes = {"device_budget": 0, "validation": False, "fine_tune_epochs": min(recipe.fine_tune_epochs, 1)}
-    counts = dict.fromkeys(windows, _FEWEST_WINDOWS)
+    changes = {
+        "device_budget": 0,
+        "validation": False,
+        "fine_tuning": "plain",
+        "fine_tune_epochs": min(recipe.fine_tune_epochs, 1),
+    }
+    count = _FEWEST_WINDOWS
     if recipe.codec == "delta":
-        changes["batch"] = 1
-        for device, real in windows.items():
-            counts[device] = max(
-                min(math.ceil(real / recipe.batch), _MOST_STEPS_IN_AN_EPOCH), _FEWEST_WINDOWS
-            )
+        changes["batch"], count = _BATCH, _BATCH * _STEPS_IN_AN_EPOCH
     random = np.random.default_rng(0)
-    shards = [_stand_in(name, task, counts[name], not windows[name], random) for name in sorted(windows)]
+    shards = [_stand_in(name, task, count, not windows[name], random) for name in sorted(windows)]
     with tempfile.TemporaryDirectory() as folder:
         logging.disable(logging.WARNING)
         try:
@@ -69,10 +70,14 @@ def rehearse(
 
 
 def _stand_in(name: str, task: Task, count: int, held_out: bool, random: np.random.Generator) -> Shard:
-    """Noise under random labels. Each window is a subject of its own, so none is set aside for testing."""
+    """A tone for each class, in noise. Each window is a subject of its own, so none is set aside for testing."""
     labels = random.choice(len(task.labels), count)
     per_subject = math.ceil(100 / (100 - task.test_percent - task.calibration_percent - task.unused_percent))
     length = task.window + ((per_subject - 1) * task.step if task.shuffle else 0)
     segments = tuple(Segment(f"stand-in {n}", task.labels[label], length) for n, label in enumerate(labels))
     samples = random.standard_normal((count * length, len(task.channels)), np.float32)
+    pitches = 3 * (np.repeat(labels, length)[:, None] + 1) / (len(task.labels) + 1) + np.arange(
+        len(task.channels)
+    )
+    samples += np.sin(pitches * np.arange(1, len(samples) + 1)[:, None] ** (task.window > 1) / 4)
     return Shard(name, task, samples, segments, synthetic=True, held_out=held_out)
