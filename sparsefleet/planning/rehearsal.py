@@ -76,8 +76,7 @@ def _stand_in(name: str, task: Task, count: int, held_out: bool, random: np.rand
     length = task.window + ((per_subject - 1) * task.step if task.shuffle else 0)
     segments = tuple(Segment(f"stand-in {n}", task.labels[label], length) for n, label in enumerate(labels))
     samples = random.standard_normal((count * length, len(task.channels)), np.float32)
-    pitches = 3 * (np.repeat(labels, length)[:, None] + 1) / (len(task.labels) + 1) + np.arange(
-        len(task.channels)
-    )
-    samples += np.sin(pitches * np.arange(1, len(samples) + 1)[:, None] ** (task.window > 1) / 4)
+    pitch = 3 * (np.repeat(labels, length)[:, None] + 1) / (len(task.labels) + 1)
+    time = np.arange(len(samples))[:, None] if task.window > 1 else 1
+    samples += np.sin((pitch + np.arange(len(task.channels))) * time / 4)
     return Shard(name, task, samples, segments, synthetic=True, held_out=held_out)
