@@ -76,7 +76,7 @@ MODULES = {
     **{name: lambda build=build: around(build()) for name, build in _SLIDING.items()},
     "computed kernel": lambda: around(_computed_kernel, conv=nn.Conv1d(4, 4, 3)),
     "bare matrix": lambda: around(lambda m, x: x @ m.mix, mix=nn.Parameter(torch.randn(12, 5) / 4)),
-    "pools of no image": lambda: around(lambda m, x: x.tanh().amax(2).unsqueeze(2).mean(2)),
+    "pools of no image": lambda: around(lambda x: x.tanh().amax(2).unsqueeze(2).mean(2)),
     "dead channels": _dead_channels,
     "mlp": lambda: build_module("mlp", window=12, channels=3, classes=3, seed=0),
     "ReLU last": lambda: with_head([], 12, 3).append(nn.ReLU()),
