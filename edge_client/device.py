@@ -151,9 +151,7 @@ class Device:
         from edge_client.secure.pledges import Pledges
 
         pledges = Pledges(self._state.folder, synced=self._scratch is not None)
-        membership.secure = Member(
-            self.name, membership.welcome.run, membership.records, self._policy, pledges
-        )
+        membership.secure = Member(self.name, membership.welcome, membership.records, self._policy, pledges)
         return Introduced(membership.secure.card)
 
     def _work(self, membership: _Membership, exchange: int, work: Work) -> Answer:

@@ -27,12 +27,15 @@ log = logging.getLogger("sparsefleet.coordinator")
 _PEAK_DECAY = 0.5  # the most that a range shrinks from one sum to the next
 _CLIPPED_SHARE_TO_WARN = 0.05
 _REMINDER_SECONDS = 30
+_MOST_SUMS_REFUSED, _MOST_ROUNDS_FAILED = 2, 10  # with no success in between
 
 
 class Aggregator:
     def __init__(self, exchanges: Exchanges, roster: Roster, recipe: Recipe, channels: int) -> None:
         self._exchanges, self._roster, self._recipe, self._channels = exchanges, roster, recipe, channels
         self._serials = itertools.count()  # each session welcomes the devices anew, and they then count anew
+        self._failing_since: int | None = None
+        self._refused = 0
 
     def begin(self, query: Query, give_up_at: float) -> SecureSum:
         self._wait_for_minimum(give_up_at)
@@ -72,6 +75,7 @@ class Aggregator:
                 try:
                     steps |= next(generator)
                 except StopIteration:
+                    self._failing_since, self._refused = None, 0
                     del running[one]
                 except SumFailed as failure:
                     failures[one] = failure
@@ -79,7 +83,22 @@ class Aggregator:
             exchanges = self._run(steps, worked)
             for one in running:
                 one.entries += [exchanges[d].entry for d in one.query.devices if d in exchanges]
+        for one, failure in failures.items():
+            self._stop_if_hopeless(one, failure)
         return failures
+
+    def _stop_if_hopeless(self, one: SecureSum, failure: SumFailed) -> None:
+        """A run that could unmask nothing would otherwise end as if it had trained."""
+        refusals = [entry for entry in one.entries if entry.task == "Deal" and entry.outcome == "refused"]
+        self._refused += bool(refusals)
+        if refusals and self._refused >= _MOST_SUMS_REFUSED:
+            raise RunError(f"the devices refuse to sum ({refusals[0].device}: {refusals[0].trouble})")
+        self._failing_since = self._failing_since or self._exchanges.round
+        if self._exchanges.round + 1 - self._failing_since >= _MOST_ROUNDS_FAILED:
+            raise RunError(
+                f"no secure sum has succeeded for {_MOST_ROUNDS_FAILED} rounds ({failure}); "
+                "continue with --resume"
+            )
 
     def conclude(self, sums: Sequence[SecureSum], record: SecureRecord) -> None:
         """Takes in the sums that succeeded."""

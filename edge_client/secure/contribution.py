@@ -11,7 +11,7 @@ from learn.model import Model
 from learn.sums import DIVERGED_TIMES_THE_BOUND, OUTPUTS, READING_OFFSET, shortened, update_limit
 from wire import tasks
 from wire.errors import ProtocolError
-from wire.messages import SecureWork
+from wire.messages import SecureWork, Welcome
 from wire.secure.fixed_point import FixedPoint
 from wire.secure.messages import Encoding, digest_of
 
@@ -23,8 +23,10 @@ class Contribution:
     on it. A `reference` is a subject that this contribution uses, but only within a difference.
     """
 
-    def __init__(self, run: str, work: SecureWork, models: Sequence[Model], outcome: Outcome, records: int):
-        task, hashes = work.task, [model.sha256 for model in models]
+    def __init__(
+        self, welcome: Welcome, work: SecureWork, models: Sequence[Model], outcome: Outcome, records: int
+    ):
+        run, task, hashes = welcome.run, work.task, [model.sha256 for model in models]
         self._task, self._models, self._vector = task, models, outcome.vector
         self._numbers = np.frombuffer(outcome.numbers, "<f8")
         if not (
@@ -37,7 +39,8 @@ class Contribution:
         if first:
             self._numbers = self._numbers - self._numbers[0]
         self._weight = records if work.by_records else 1
-        self.question = digest_of(run, work.round, task, hashes, work.by_records, work.relative)
+        data = welcome.task, welcome.dataset, welcome.split, welcome.validation, welcome.seed
+        self.question = digest_of(run, data, work.round, task, hashes, work.by_records, work.relative)
         self.manner = digest_of(work.by_records, first)[:16]
 
         subjects: list[tuple[object, ...]]

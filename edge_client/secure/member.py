@@ -10,7 +10,7 @@ from edge_client.secure.policy import Policy
 from edge_client.work import Outcome
 from learn.model import Model
 from wire.errors import ProtocolError
-from wire.messages import SecureWork
+from wire.messages import SecureWork, Welcome
 from wire.secure.identity import OPEN_AUTHORITY, Peers, issue
 from wire.secure.messages import (
     UNUSABLE,
@@ -28,9 +28,9 @@ from wire.secure.party import Party
 
 
 class Member:
-    def __init__(self, name: str, run: str, records: int, policy: Policy, pledges: Pledges) -> None:
-        self._run, self._records, self._minimum, self._pledges = run, records, policy.minimum, pledges
-        self._peers = Peers(name, run, policy.credentials or issue(OPEN_AUTHORITY, name))
+    def __init__(self, name: str, welcome: Welcome, records: int, policy: Policy, pledges: Pledges) -> None:
+        self._welcome, self._records, self._minimum, self._pledges = welcome, records, policy.minimum, pledges
+        self._peers = Peers(name, welcome.run, policy.credentials or issue(OPEN_AUTHORITY, name))
         self.card = self._peers.card
         self._contribution: Contribution | None = None
         self._party: Party | None = None
@@ -40,7 +40,7 @@ class Member:
     ) -> None:
         """Ends any earlier sum."""
         self._party = self._contribution = None
-        self._contribution = Contribution(self._run, work, models, outcome, self._records)
+        self._contribution = Contribution(self._welcome, work, models, outcome, self._records)
         self._rounding = rounding
 
     def answer(self, request: Deal | MaskInput | Confirm | Unmask) -> SecureAnswer:

@@ -96,6 +96,7 @@ def test_without_the_pledges_that_difference_would_give_the_update(watch):
     assert ("Train", "s05") in given_away(watch)
 
 
+@pytest.mark.long
 def test_a_resumed_run_repeats_a_sum_that_had_lost_a_device_without_it(watch):
     faults = {("s05", "MaskInput", "Train"): "drop", ("s01", "SecureWork", "CurveStep"): "crash"}
     watch.fault = lambda *step: faults.pop(step, None)
@@ -152,6 +153,7 @@ def test_a_device_holds_to_its_pledge_against_a_coordinator_that_ignores_it(watc
     )
 
 
+@pytest.mark.long
 def test_a_device_whose_pledges_are_damaged_joins_no_sum(watch, caplog):
     watch.run(devices=4, rounds=1)
     (watch.folder / "devices/s01" / FILE_NAME).write_bytes(b"torn" * 100)

@@ -90,6 +90,13 @@ def test_below_the_threshold_the_query_fails_and_the_run_goes_on(watch, stage, c
     assert (report.secure.failed, report.rounds_completed) == (1, 2) and not audit(watch.folder).problems
 
 
+@pytest.mark.long
+def test_a_run_whose_sums_all_fail_stops(watch):
+    watch.fault = lambda device, stage, _: "drop" if (device, stage) == ("s01", "MaskInput") else None
+    with pytest.raises(RunError, match=r"no secure sum has succeeded for 10 rounds \(only 2 of 3"):
+        watch.run(devices=3, rounds=12, scaling="none", width=2)
+
+
 def test_before_anything_is_masked_a_quorum_deals_again(watch):
     dropping(watch, "SecureWork", 5)
     report = watch.run(devices=10, rounds=1, scaling="none")
