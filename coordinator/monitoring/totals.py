@@ -4,10 +4,12 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from coordinator.accounts import Account, Books
+from coordinator.accounts import Books
 from coordinator.ledger import ITEMS, TERMS, Entry
 from coordinator.monitoring.views import Device, LedgerLine, Spread
 from coordinator.store import Store
+
+_BOOKED_AT_ONCE = 50  # so few rows die young, and cost the garbage collector nothing
 
 
 class Totals:
@@ -20,24 +22,18 @@ class Totals:
         self.formula: Counter[int] = Counter()
         self.accuracy: dict[int, Spread] = {}
         self._books = Books()
-        self._directions = {"down": Account(), "up": Account()}
+        self._items: dict[str, defaultdict[str, int]] = {"down": defaultdict(int), "up": defaultdict(int)}
+        self._charged: Counter[str] = Counter()  # by term
+        self._skipped: Counter[str] = Counter()
         self._scores: defaultdict[int, dict[str, float]] = defaultdict(dict)  # of the latest round alone
 
     def take(self, store: Store, entries: Sequence[Entry]) -> None:
         if not entries:
             return
-        self._books.take(store, entries)
         note_contacts(self.devices, entries)
-        for (number, name, direction), account in self._books.rows.items():
-            measured, total = sum(account.items.values()), self._directions[direction]
-            self.measured[number] += measured
-            self.formula[number] += sum(account.formula.values())
-            if direction == "down":
-                self.devices[name].bytes_down += measured
-            else:
-                self.devices[name].bytes_up += measured
-            total.add(account)
-        self._books.rows.clear()
+        for first in range(0, len(entries), _BOOKED_AT_ONCE):
+            self._books.take(store, entries[first : first + _BOOKED_AT_ONCE])
+            self._empty_books()
         for entry in entries:
             if not entry.superseded and (accuracy := _accuracy(entry)) is not None:
                 self._scores[entry.round].setdefault(entry.device, accuracy)
@@ -47,18 +43,35 @@ class Totals:
         self.last_exchange = last.exchange
 
     def lines(self) -> list[LedgerLine]:
-        down, up = self._directions["down"], self._directions["up"]
+        down, up = self._items["down"], self._items["up"]
         return [
             LedgerLine(
                 item=item,
-                down=down.items[item],
-                up=up.items[item],
-                measured=down.items[item] + up.items[item],
-                formula=down.formula[item] + up.formula[item] if item in TERMS else None,
-                skipped=down.skipped[item] + up.skipped[item] if item in TERMS else None,
+                down=down[item],
+                up=up[item],
+                measured=down[item] + up[item],
+                formula=self._charged[item] if item in TERMS else None,
+                skipped=self._skipped[item] if item in TERMS else None,
             )
             for item in ITEMS
         ]
+
+    def _empty_books(self) -> None:
+        for (number, name, direction), account in self._books.rows.items():
+            items, measured = self._items[direction], 0
+            for item, count in account.items.items():
+                items[item] += count
+                measured += count
+            for term, count in account.formula.items():
+                self._charged[term] += count
+                self._skipped[term] += account.skipped[term]
+                self.formula[number] += count
+            self.measured[number] += measured
+            if direction == "down":
+                self.devices[name].bytes_down += measured
+            else:
+                self.devices[name].bytes_up += measured
+        self._books.rows.clear()
 
 
 def note_contacts(devices: dict[str, Device], entries: Iterable[Entry]) -> None:

@@ -40,12 +40,14 @@ class Site:
     def listen(self) -> socket.socket:
         family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
         try:
-            return socket.create_server((self.host, self.port), family=family)
+            listener = socket.create_server((self.host, self.port), family=family)
         except (OSError, UnicodeError, TypeError) as error:
             why = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
             raise RunError(
                 f"the dashboard cannot listen on {self.host}:{self.port}: {why}; choose another --http"
             ) from None
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each short answer waits 40 ms
+        return listener
 
 
 def checked_site(address: str, certificate: str | None, key: str | None, *, insecure: bool) -> Site:
