@@ -40,15 +40,20 @@ class Learner:
         anneal: bool = False,
         balance: float = 0,
         augment: float = 0,
+        correction: Floats | None = None,
     ) -> tuple[Floats, float]:
         """The trained weights, and the last epoch's mean cross-entropy. The mask holds at every step.
 
         With `anneal` the rate falls to zero along a cosine. `balance`, from 0 to 1, evens out how often each
-        class is drawn. `augment` is the share of windows that are changed at random.
+        class is drawn. `augment` is the share of windows that are changed at random. `correction` is added
+        to every gradient.
         """
         weights, scratch = start.copy(), np.empty_like(start)
         stepper = OPTIMISERS[optimiser](len(weights), rate)
         records = len(self._labels)
+        if balance:
+            # Batches of nearly equal size: a full step on a few leftover windows would undo the balance.
+            batch = math.ceil(records / math.ceil(records / batch))
         for epoch in range(epochs):
             order, loss_sum = self._epoch_order(random, balance), 0.0
             for first in range(0, records, batch):
@@ -63,6 +68,8 @@ class Learner:
                 if proximal:
                     np.subtract(weights, start, out=scratch)
                     gradient += np.multiply(scratch, proximal, out=scratch)
+                if correction is not None:
+                    gradient += correction
                 if anneal:
                     stepper.rate = rate * (1 + math.cos(math.pi * (epoch + first / records) / epochs)) / 2
                 stepper.step(weights, self._mask.apply(gradient))

@@ -25,12 +25,13 @@ class Recording:
     """An engine with a constant gradient, which notes what it is given."""
 
     def __init__(self):
-        self.weights, self.windows, self.labels = [], [], []
+        self.weights, self.windows, self.labels, self.sizes = [], [], [], []
 
     def loss_and_grad(self, weights, windows, labels, dropout):
         self.weights.append(weights.item())
         self.windows.extend(windows)
         self.labels.extend(labels)
+        self.sizes.append(len(labels))
         return 0.0, np.ones(1, np.float32)
 
 
@@ -47,6 +48,10 @@ def test_balance_evens_out_the_classes(balance, share):
     drawn = recorded([0] * 900 + [2] * 100, balance=balance).labels
     assert len(drawn) == 2000
     assert drawn.count(2) / 2000 == pytest.approx(share, abs=0.03)
+
+
+def test_a_balanced_epoch_has_no_small_last_batch():
+    assert recorded([0] * 101, balance=1).sizes == [51, 50] * 2
 
 
 def test_annealing_follows_one_cosine_over_all_epochs():
