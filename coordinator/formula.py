@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from coordinator.errors import RunError
-from coordinator.ledger import Entry, Named, items_of
+from coordinator.ledger import TERMS, Entry, Named, items_of
 from coordinator.store import Store
 
 
@@ -27,12 +27,12 @@ class Formula:
         named.update(model.model for model in new)
         one_model = self._kept(entry.models[0], store)  # |W|·(1 − s)
         down_item, up_item = items_of(entry.task)
-        down = {"weight_values": one_model, "candidates": sum(self._kept(one, store) for one in new)}.get(
-            down_item, 0
-        )
+        down = one_model if down_item in TERMS else 0
+        if down_item == "candidates":
+            down = sum(self._kept(one, store) for one in new)
         if up_item == "losses":
             return down, 2 if entry.task == "Violation" else len(entry.models)
-        return down, one_model if up_item in ("weight_values", "endpoint_gradients", "candidates") else 0
+        return down, one_model if up_item in TERMS else 0
 
     def _kept(self, named: Named, store: Store) -> int:
         key = named.mask, named.size

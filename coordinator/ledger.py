@@ -12,11 +12,12 @@ from wire.messages import Answer, Delivery, Joined, Result
 from wire.meter import Traffic
 from wire.vitals import Vitals
 
-# Every byte belongs to one of these. The formula has a term for each of the first four.
+# Every byte belongs to one of these. The formula has a term for each of the first five.
 TERMS = {
     "weight_values": VALUE_BYTES,
     "endpoint_gradients": VALUE_BYTES,
     "candidates": VALUE_BYTES,
+    "control_variates": VALUE_BYTES,
     "losses": NUMBER_BYTES,
 }
 ITEMS = (
@@ -44,6 +45,8 @@ _ITEMS_OF_TASK = {
     "Centroid": ("candidates", "candidates"),
     "Violation": ("candidates", "losses"),
     "Losses": ("candidates", "losses"),
+    "Correct": ("control_variates", "control"),
+    "Variate": ("candidates", "control_variates"),
     "FineTune": ("final_download", "control"),
     "Evaluate": ("final_download", "control"),
     "TrainAlone": ("final_download", "control"),

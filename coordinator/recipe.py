@@ -13,7 +13,16 @@ Sparsity = Annotated[float, Meta(ge=0, lt=1)]
 Count = Annotated[int, Meta(ge=0, le=1_000_000)]
 Steps = Annotated[int, Meta(ge=1, le=100)]
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
-Candidate = Literal["previous", "anchor", "endpoints", "centroid", "descent"]
+Candidate = Literal[
+    "previous",
+    "anchor",
+    "endpoints",
+    "centroid",
+    "descent",
+    "safeguard",
+    "calibration_centroid",
+    "calibration_descent",
+]
 
 _MOST_STEPS = 150  # a device holds the model of each until the round ends
 
@@ -33,6 +42,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     dataset: str | None = None  # which of a board's data sets; None: the one that fits
     shots: Count = 0  # labelled windows of each class that a held-out subject fine-tunes on
     scaling: Literal["none", "pooled", "device"] = "pooled"
+    partition: Literal["subjects", "iid", "dirichlet", "pooled"] = "subjects"  # of a simulation's windows
+    dirichlet_alpha: Annotated[float, Meta(gt=0, le=1e6)] = 0.5
 
     # Model
     model: str = "paper-cnn"
@@ -75,6 +86,11 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     curve_path_weight: Rate = 1.0
     curve_stiffness: Rate = 1e-3
     descent_steps: Steps = 5
+    calibration_data: str | None = None  # None: what a simulation's task reserves
+    calibration_records: Size = 128
+    calibration_steps: Annotated[int, Meta(ge=0, le=100)] = 1
+    calibration_rate: Rate = 0.4
+    calibration_guard: bool = False
 
     # CA-AFP
     clusters: Size = 1
@@ -88,6 +104,11 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     mask_interval: Size = 5
     score_weights: tuple[Rate, Rate, Rate] = (0.5, 0.25, 0.25)
 
+    # ClusterFL
+    cluster_interval: Size = 5
+    admm_rho: Rate = 5e-3
+    admm_beta: Rate = 5e-4
+
     # Patience
     quorum: Annotated[float, Meta(gt=0, le=1)] = 0.5
     silence: Seconds = 120.0
@@ -100,8 +121,16 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     def __post_init__(self) -> None:
         if self.secure_aggregation and 0 < self.cohort < self.secure_minimum:
             raise ValueError("under `secure_aggregation`, `cohort` must be at least `secure_minimum`")
-        if self.strategy == "fedavg" and (self.clusters > 1 or self.sparsity > 0):
+        if self.strategy in ("fedavg", "scaffold") and (self.clusters > 1 or self.sparsity > 0):
             raise ValueError('`clusters` and `sparsity` need strategy = "ca-afp"')
+        if self.strategy in ("fedsnip", "efficientfl") and self.clusters > 1:
+            raise ValueError(f"{self.strategy} has one model, so `clusters` must be 1")
+        if self.strategy == "clusterfl" and (self.sparsity > 0 or self.admm_rho <= 4 * self.admm_beta):
+            raise ValueError("clusterfl takes no `sparsity`, and diverges unless `admm_rho` > 4·`admm_beta`")
+        if self.strategy == "scaffold" and self.optimiser != "sgd":
+            raise ValueError('scaffold works out its variates from plain steps: set optimiser = "sgd"')
+        if self.needs_records and self.strategy not in ("fedavg", "fedsnip"):
+            raise ValueError('the calibration candidates need strategy = "fedavg" or "fedsnip"')
         if self.strategy == "ca-afp" and self.warm_up_share + self.cluster_share >= 1:
             raise ValueError("`warm_up_share` and `cluster_share` must add up to less than 1")
         if (self.start_sparsity or 0) > self.sparsity:
@@ -110,6 +139,11 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             raise ValueError(f"`curve_steps` times `descent_steps` may be at most {_MOST_STEPS}")
         if self.rounds == 0 and self.fine_tune_epochs == 0:
             raise ValueError("with no `rounds` and no `fine_tune_epochs` nothing would be trained")
+
+    @property
+    def needs_records(self) -> bool:
+        """Whether the coordinator must hold labelled records of its own."""
+        return any(name.startswith("calibration_") for name in self.candidates)
 
     @property
     def coding(self) -> Coding:

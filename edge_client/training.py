@@ -10,7 +10,11 @@ from wire.tasks import Training
 
 
 def train(
-    learner: Learner, model: Model, training: Training, random: np.random.Generator
+    learner: Learner,
+    model: Model,
+    training: Training,
+    random: np.random.Generator,
+    correction: Floats | None = None,
 ) -> tuple[Floats, float]:
     """The weights, and the last epoch's loss."""
     if training.personal:
@@ -32,6 +36,7 @@ def train(
         optimiser=training.optimiser,
         rate=training.rate,
         proximal=training.proximal,
+        correction=correction,
         balance=training.balance,
         augment=training.augment,
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
@@ -71,6 +71,11 @@ class Worker:
             return Outcome(numbers=encode_numbers(activation_ranges(models[0], self._windows.train.x)))
         if isinstance(task, tasks.FineTune) and not (task.training and len(self._windows.tuning)):
             return self._adopt(models[0])
+        if isinstance(task, tasks.Correct):
+            correction = models[0].weights - _variate(memory, models[0])
+            return Outcome(memory=Memory(correction=correction, variate=memory.variate))
+        if isinstance(task, tasks.Variate):
+            return self._renew_variate(task, models[0], memory)
         settings = getattr(task, "training", task)
         learner = self._learner(models[0], getattr(settings, "penalty", 0))
         outcome = self._learn(task, learner, models[0], memory, random)
@@ -86,21 +91,22 @@ class Worker:
         random: np.random.Generator,
     ) -> Outcome:
         def curve() -> Curve:
-            if memory.kept is None or memory.kept.shape != model.weights.shape:
-                raise ProtocolError("a curve needs the weights kept by an earlier Train(keep=True)")
-            return memory.curve or Curve.straight(learner, memory.kept, model.weights)
+            kept = _left_by("Train(keep=True)", memory.kept, model)
+            return memory.curve or Curve.straight(learner, kept, model.weights)
 
         match task:
             case tasks.Train():
-                weights, loss = train(learner, model, task.training, random)
-                kept = Memory(kept=weights) if task.keep else None
+                correction = _left_by("Correct", memory.correction, model) if task.corrected else None
+                weights, loss = train(learner, model, task.training, random, correction)
+                kept = replace(memory, kept=weights, curve=None) if task.keep else None
                 return Outcome(weights, encode_numbers([loss]), memory=kept)
             case tasks.FineTune(training=tasks.Training() as training):
                 return self._adopt(model.with_weights(train(learner, model, training, random)[0]))
             case tasks.TrainAlone():
                 return self._evaluate(model.with_weights(train(learner, model, task.training, random)[0]))
             case tasks.Probe():
-                return Outcome(learner.probe(model.weights, random, task.batch))
+                gradient = learner.probe(model.weights, random, task.batch)
+                return Outcome(np.abs(gradient) if task.magnitude else gradient)
             case tasks.Gradient():
                 return Outcome(learner.gradient(model.weights))
             case tasks.CurveStep():
@@ -112,13 +118,26 @@ class Worker:
                     path_weight=task.path_weight,
                     stiffness=task.stiffness,
                 )
-                return Outcome(for_end, memory=Memory(memory.kept, before.moved(task.rate * for_control)))
+                return Outcome(for_end, memory=replace(memory, curve=before.moved(task.rate * for_control)))
             case tasks.Centroid():
                 return Outcome(curve().centroid(model.weights))
             case tasks.Violation():
                 violations = curve().violations(learner, model.weights, task.tolerance)
                 return Outcome(numbers=encode_numbers([violations[-1], max(violations)]))
         raise AssertionError(task)
+
+    def _renew_variate(self, task: tasks.Variate, model: Model, memory: Memory) -> Outcome:
+        """SCAFFOLD's option II, or with no training its option I."""
+        learner, training = self._learner(model, task.penalty), task.training
+        old = new = _variate(memory, model)
+        if training is None:
+            new = learner.gradient(model.weights)
+        elif training.rate:
+            steps = training.epochs * math.ceil(len(self._windows.train) / training.batch)
+            moved = model.weights - _left_by("Train(keep=True)", memory.kept, model)
+            new = moved / (steps * training.rate) - _left_by("Correct", memory.correction, model)
+        vector, evaluations = new - old if task.change else new, learner.gradient_evaluations
+        return Outcome(vector, memory=Memory(variate=new), gradient_evaluations=evaluations)
 
     def _adopt(self, model: Model) -> Outcome:
         self._keep(model.with_scaler(self._own_scaler(model)))
@@ -158,3 +177,14 @@ class Worker:
 
     def _engine(self, model: Model) -> Engine:
         return _engine(model.graph.blob, self._threads)
+
+
+def _left_by(task: str, vector: Floats | None, model: Model) -> Floats:
+    if vector is None or vector.shape != model.weights.shape:
+        raise ProtocolError(f"this task needs what an earlier {task} left")
+    return vector
+
+
+def _variate(memory: Memory, model: Model) -> Floats:
+    """Zero until the device has trained."""
+    return 0 * model.weights if memory.variate is None else _left_by("Variate", memory.variate, model)

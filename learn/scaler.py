@@ -10,6 +10,8 @@ from learn.layout import Floats
 
 Moments = NDArray[np.float64]  # [2, channel]: means, then mean squares
 
+_LEAST_SHARE_OF_POOLED_SCALE = 0.05  # or a channel that barely moved in training would later swamp the rest
+
 
 def moments_of(windows: Floats) -> Moments:
     samples = windows.reshape(-1, windows.shape[-1])
@@ -25,12 +27,19 @@ class Scaler:
     blob: bytes = b""  # empty: no scaling. Else one byte for per_device, then float32 means and scales
 
     @classmethod
-    def from_moments(cls, moments: Moments, *, per_device: bool = False) -> "Scaler":
+    def from_moments(
+        cls, moments: Moments, *, per_device: bool = False, least: Floats | float = 0
+    ) -> "Scaler":
         mean, mean_square = moments.reshape(2, -1)
-        spread = np.sqrt(np.maximum(mean_square - mean**2, 0))
+        spread = np.maximum(np.sqrt(np.maximum(mean_square - mean**2, 0)), least)
         # A channel that never changes has only rounding noise, which must not be blown up.
         scale = np.where(spread > 1e-6 * np.abs(mean) + 1e-30, spread, 1)
         return cls(bytes([per_device]) + np.stack([mean, scale]).astype("<f4").tobytes())
+
+    @classmethod
+    def own(cls, channels: int) -> "Scaler":
+        """For devices that all have training windows, when no moments were pooled."""
+        return cls(b"\1" + bytes(8 * channels))
 
     @property
     def per_device(self) -> bool:
@@ -38,7 +47,8 @@ class Scaler:
 
     def for_device(self, training_windows: Floats) -> "Scaler":
         if self.per_device and len(training_windows):
-            return Scaler.from_moments(moments_of(training_windows))
+            least = _LEAST_SHARE_OF_POOLED_SCALE * self.mean_and_scale(training_windows.shape[-1])[1]
+            return Scaler.from_moments(moments_of(training_windows), least=least)
         return self
 
     def mean_and_scale(self, channels: int) -> tuple[Floats, Floats]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from replay.pool import Pool
 from replay.shard import Shard
 from replay.task import Task
 
@@ -12,6 +13,7 @@ class Dataset:
     shards: list[Shard]
     dropped: dict[str, int] = field(default_factory=dict)  # reason -> records
     reserved: list[Shard] = field(default_factory=list)  # subjects that are on no device: see `Task`
+    pools: list[Pool] = field(default_factory=list)  # the coordinator's own, if a run's recipe needs them
 
     @property
     def synthetic(self) -> bool:

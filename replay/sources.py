@@ -25,7 +25,7 @@ _remembered: dict[object, Dataset] | None = None  # the published set last read,
 def load_dataset(
     data: str,
     *,
-    task: str | None = None,
+    task: str | Task | None = None,
     features: bool = False,
     devices: int | None = None,
     hold_out: int = 0,
@@ -40,7 +40,7 @@ def load_dataset(
         raise DataError(f"the number of devices must be at least 1, not {devices}")
     if hold_out < 0:
         raise DataError(f"the number of subjects to hold out must be at least 0, not {hold_out}")
-    wanted = load_task(task) if task else None
+    wanted = task if isinstance(task, Task) else load_task(task) if task else None
     if path := locate(data):
         found = _read(path, wanted, features)
     else:

@@ -46,7 +46,8 @@ class Train(_Task, frozen=True, tag=2):
 
     returns: ClassVar[Returns] = "weights"
     training: Training
-    keep: bool = False  # remember the result, for the curve tasks of this round
+    keep: bool = False  # remember the result, for the later tasks of this round
+    corrected: bool = False  # add what this round's `Correct` left to every gradient
 
 
 class Probe(_Task, frozen=True, tag=3):
@@ -54,6 +55,7 @@ class Probe(_Task, frozen=True, tag=3):
 
     returns: ClassVar[Returns] = "dense gradient"
     batch: Size
+    magnitude: bool = False  # its absolute values instead
 
 
 class Gradient(_Task, frozen=True, tag=4):
@@ -115,6 +117,22 @@ class TrainAlone(_Task, frozen=True, tag=12):
     training: Training
 
 
+class Correct(_Task, frozen=True, tag=13):
+    """Keeps the model's weights, less the device's control variate, as a correction. Nothing is returned."""
+
+
+class Variate(_Task, frozen=True, tag=14):
+    """Renews the device's control variate. Vector: that variate, or how it changed.
+
+    It is the mean gradient of this round's corrected `training` from the model, or with none, that of L.
+    """
+
+    returns: ClassVar[Returns] = "gradient"
+    training: Training | None
+    change: bool = False
+    penalty: Rate = 0.0
+
+
 DeviceTask = (
     Moments
     | Train
@@ -128,4 +146,6 @@ DeviceTask = (
     | Evaluate
     | Calibrate
     | TrainAlone
+    | Correct
+    | Variate
 )

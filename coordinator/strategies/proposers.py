@@ -1,4 +1,4 @@
-"""Ways to propose the next model, once a round's devices have trained (arXiv:2610.39902, section 7)."""
+"""Ways to propose the next model, once a round's devices have trained (arXiv:2610.39902)."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from coordinator.errors import RunError
 from coordinator.recipe import Recipe
-from coordinator.strategies.queries import Answers, Query, ask
+from coordinator.strategies.calibration import Calibration
+from coordinator.strategies.queries import Answer, Answers, Query, ask
 from learn.model import Model
-from wire.tasks import Centroid, CurveStep, DeviceTask, Gradient, Violation
+from wire.tasks import Centroid, CurveStep, DeviceTask, Gradient, Losses, Violation
 
 Candidates = dict[str, Model]
+
+_MOST_HALVINGS = 80
 
 
 @dataclass
@@ -23,6 +27,8 @@ class Contest:
     anchor: Model  # the mean of the devices' trained weights
     devices: list[str]
     notes: dict[str, Any] = field(default_factory=dict)
+    trained: dict[str, Answer] = field(default_factory=dict)  # for the proposers in NEED_EACH_ANSWER
+    calibration: Calibration | None = None
     endpoints: list[Model] | None = None
 
     async def ask(self, task: DeviceTask, models: Sequence[Model], *, relative: bool = False) -> Answers:
@@ -92,7 +98,59 @@ async def descent(contest: Contest) -> Candidates:
     }
 
 
+async def safeguard(contest: Contest) -> Candidates:
+    """One gradient step from the previous model, halved until the loss falls by half of what it promises."""
+    recipe, start = contest.recipe, contest.previous
+    gradients = await contest.ask(Gradient(recipe.penalty), [start])
+    if not gradients.devices:
+        return {"safeguard": start}
+    gradient = gradients.mean["value"]
+    for halvings in range(_MOST_HALVINGS):
+        rate = recipe.curve_rate / 2**halvings
+        stepped = start.with_weights(start.weights - rate * gradient)
+        contest.notes["halvings"] = halvings
+        if np.array_equal(stepped.weights, start.weights):  # float32 has no shorter step
+            return {"safeguard": start}
+        # Both in one query, so that they are losses of the same devices.
+        losses = await contest.ask(Losses(recipe.penalty), [start, stepped], relative=True)
+        if not losses.devices:
+            return {"safeguard": start}
+        if losses.numbers[1] <= losses.numbers[0] - rate / 2 * (gradient @ gradient) + 2 * losses.error:
+            return {"safeguard": stepped}
+    raise RunError(f"the safeguard found no step that descends in {_MOST_HALVINGS} halvings of `curve_rate`")
+
+
+async def calibration_centroid(contest: Contest) -> Candidates:
+    assert contest.calibration
+    trained = {device: answer.vector for device, answer in contest.trained.items()}
+    return _guarded(contest, "calibration centroid", contest.calibration.centroid(contest.anchor, trained))
+
+
+async def calibration_descent(contest: Contest) -> Candidates:
+    assert contest.calibration
+    descended = contest.calibration.descend(contest.anchor, len(contest.devices))
+    return _guarded(contest, "calibration descent", descended)
+
+
+def _guarded(contest: Contest, name: str, candidate: Model) -> Candidates:
+    assert contest.calibration
+    if contest.recipe.calibration_guard:
+        contest.notes["validated"] = contest.calibration.validates(candidate, contest.anchor)
+    return {name: candidate} if contest.notes.get("validated", True) else {"anchor": contest.anchor}
+
+
 PROPOSERS: dict[str, Callable[[Contest], Awaitable[Candidates]]] = {
-    proposer.__name__: proposer for proposer in (previous, anchor, endpoints, centroid, descent)
+    proposer.__name__: proposer
+    for proposer in (
+        previous,
+        anchor,
+        endpoints,
+        centroid,
+        descent,
+        safeguard,
+        calibration_centroid,
+        calibration_descent,
+    )
 }
 NEED_LOCAL_WEIGHTS = {"endpoints", "centroid"}
+NEED_EACH_ANSWER = {"calibration_centroid"}

@@ -9,6 +9,8 @@ from typing import Any
 import msgspec
 
 from coordinator.recipe import Recipe
+from replay.catalogue import KNOWN_SETS
+from replay.sources import GENERATED
 from replay.task import Task
 from sparsefleet.errors import UsageError
 
@@ -18,6 +20,7 @@ Keys = dict[str, Any]
 
 _FOLDER = Path(__file__).parent
 _FILE_KEYS = ("model", "strategy")  # may be FILE.py:name, relative to the recipe
+_PATH_KEYS = ("init", "calibration_data")  # relative to the recipe too
 _LONGEST_CHAIN = 16
 
 
@@ -52,7 +55,7 @@ def parse_overrides(assignments: Sequence[str]) -> Keys:
             settings[key] = [_value(item.strip()) for item in text.strip("[]").split(",")]
         else:
             settings[key] = (
-                text if key in ("dataset", "init") else _value(text)
+                text if key in ("dataset", *_PATH_KEYS) else _value(text)
             )  # a name may look like a date
     return settings
 
@@ -134,7 +137,8 @@ def _checked(keys: Keys, where: str, folder: Path) -> Keys:
             choices = re.findall(r"'(\w+)'", str(types[key]))
             problem = f"choose from {', '.join(choices)}" if choices else str(error).replace("`", "")
             raise UsageError(f"{key} = {value!r} in {where}: {problem}") from None
-        is_path = (key in _FILE_KEYS and ".py" in value) or (key == "init" and value)
+        is_name = key == "calibration_data" and value in (*KNOWN_SETS, *GENERATED)
+        is_path = (key in _FILE_KEYS and ".py" in value) or (key in _PATH_KEYS and value and not is_name)
         checked[key] = str((folder / Path(value).expanduser()).resolve()) if is_path else value
     return checked
 

@@ -47,7 +47,11 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
         keys, unset = msgspec.structs.asdict(self.keys), msgspec.structs.asdict(Recipe())
         chosen = {key: value for key, value in keys.items() if value != unset[key]}
         code = [value.rpartition(":")[0] for value in (keys["model"], keys["strategy"]) if ".py" in value]
-        inputs = [_stamp(name) for name in (self.data, self.task, self.recipe, *code) if name]
+        inputs = [
+            _stamp(name)
+            for name in (self.data, self.task, self.recipe, keys["calibration_data"], *code)
+            if name
+        ]
         digest = hashlib.sha256(msgspec.json.encode([inputs, chosen, self.options], order="sorted"))
         name = re.sub(r"[^A-Za-z0-9=.-]+", "_", self.title).lstrip(".-")[:_LONGEST_NAME]
         return Path(self.out, f"{name}_{digest.hexdigest()[:8]}")

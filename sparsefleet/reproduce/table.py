@@ -23,9 +23,13 @@ MEASURES: dict[str, Callable[[Report], float | None]] = {
     "worst balanced": lambda report: getattr(report.accuracy, "worst_balanced", None),
     "before fine-tuning": lambda report: getattr(report.accuracy_before_fine_tuning, "mean", None),
     "held out": lambda report: getattr(report.accuracy_held_out, "mean", None),
+    "held out, untuned": lambda report: (
+        getattr(report.accuracy_held_out_before_fine_tuning, "mean", None) if report.recipe.shots else None
+    ),
     "sparsity %": lambda report: 100 * report.sparsity,
     "formula MB": lambda report: report.bytes.formula_extended / _MB,
     "wire MB": lambda report: report.bytes.wire / _MB,
+    "wire bytes": lambda report: report.bytes.wire,
     "gradients M": lambda report: report.gradient_evaluations / 1e6,
 }
 _WITH_SPREAD = ("accuracy", "macro balanced")
@@ -100,6 +104,8 @@ class Table:
         for name, measure in MEASURES.items():
             values = [value for value in map(measure, reports) if value is not None]
             row[name] = statistics.fmean(values) if values else None
+            if name == "wire bytes":
+                row[name] = round(statistics.fmean(values))
             if name in _WITH_SPREAD:
                 row[f"{name}, sd"] = statistics.stdev(values) if len(values) > 1 else None
             if self.paper and name in self.paper.measures:
@@ -114,7 +120,7 @@ def _csv(rows: Sequence[Row]) -> str:
 
 
 def _markdown_cell(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:,.2f}"
+    if isinstance(value, int | float):
+        return f"{value:,.2f}" if isinstance(value, float) else f"{value:,}"
     printable = "".join(character if character.isprintable() else " " for character in str(value))
     return "" if value is None else re.sub(r"[\\|<`*]|\](?=\()", r"\\\g<0>", printable)

@@ -26,6 +26,7 @@ def test_builtin_shapes():
         "uci-har-features": (1, 561),
         "gas": (1, 128),
         "gas-future": (1, 128),
+        "support-shift": (1, 6),
     }
 
 

@@ -1,0 +1,107 @@
+"""What a recipe asks of a run's data: a partition, and labelled records for the coordinator."""
+
+import logging
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from coordinator.recipe import Recipe
+from replay.dataset import Dataset
+from replay.partitions import repartition
+from replay.pool import Pool
+from replay.sources import load_dataset
+from replay.splits import Windows, join, set_aside, split
+from replay.task import Task
+from sparsefleet.errors import UsageError
+
+log = logging.getLogger("sparsefleet")
+
+_PERCENT_SET_ASIDE = 10
+
+
+def prepared(dataset: Dataset, recipe: Recipe) -> Dataset:
+    """For a simulation. Its coordinator gets no window that a device trains or is tested on."""
+    if recipe.needs_records and not dataset.pools:
+        if recipe.calibration_data:
+            pools = _given_pools(recipe, dataset.task)
+        else:
+            dataset = replace(dataset, task=_with_shares(dataset.task, recipe))
+            pools = _checked(_reserved_pools(dataset, recipe), recipe, "this data")
+        dataset = replace(dataset, pools=pools)
+    return partitioned(dataset, recipe)
+
+
+def partitioned(dataset: Dataset, recipe: Recipe) -> Dataset:
+    division = recipe.split, recipe.seed, recipe.validation
+    return repartition(dataset, recipe.partition, recipe.dirichlet_alpha, *division)
+
+
+def pools_beside_boards(recipe: Recipe, task: Task) -> list[Pool]:
+    """For a run on real boards, whose windows the coordinator never sees."""
+    if recipe.partition != "subjects":
+        raise UsageError(f"partition = {recipe.partition} moves windows between devices: only `simulate` can")
+    if recipe.needs_records and not recipe.calibration_data:
+        raise UsageError(
+            "this recipe needs labelled records on the coordinator: pass --set calibration_data=PATH"
+        )
+    return _given_pools(recipe, task) if recipe.needs_records else []
+
+
+def _with_shares(task: Task, recipe: Recipe) -> Task:
+    """A task that reserves nothing gives up some training windows. Its test windows stay the same."""
+    shares = {}
+    if not (task.calibration_percent or task.calibration_subjects):
+        shares["calibration_percent"] = _PERCENT_SET_ASIDE
+    if recipe.calibration_guard and not (task.unused_percent or task.unused_subjects):
+        shares["unused_percent"] = _PERCENT_SET_ASIDE
+    if shares:
+        log.info("%d%% of the windows go to the coordinator, not to training", sum(shares.values()))
+    try:
+        return msgspec.convert(msgspec.to_builtins(task) | shares, Task)
+    except msgspec.ValidationError:
+        raise UsageError(f"task {task.name} has no windows to spare: set calibration_data=PATH") from None
+
+
+def _reserved_pools(dataset: Dataset, recipe: Recipe) -> list[Pool]:
+    division = dataset.task, recipe.split, recipe.seed, recipe.validation
+    return [
+        _pool(*set_aside(shard, *division), dataset.task, unseen)
+        for unseen, shards in ((False, dataset.shards), (True, dataset.reserved))
+        for shard in shards
+    ]
+
+
+def _given_pools(recipe: Recipe, task: Task) -> list[Pool]:
+    """What the task reserves of `calibration_data`, or else its training windows: never test windows."""
+    assert recipe.calibration_data
+    dataset = load_dataset(recipe.calibration_data, task=task, seed=recipe.seed)
+    pools = _reserved_pools(dataset, recipe)
+    if not any(pool.calibrates.any() for pool in pools):
+        pools = []
+        for shard in dataset.shards:
+            train = split(shard, task, recipe.split, recipe.seed, recipe.validation).train
+            validates = np.zeros(len(train), np.bool_)
+            for label in np.unique(train.y) if recipe.calibration_guard else ():
+                own = np.flatnonzero(train.y == label)
+                validates[own[(len(own) + 1) // 2 :]] = True
+            pools.append(Pool(train.x, train.y, ~validates))
+    return _checked(pools, recipe, recipe.calibration_data)
+
+
+def _pool(calibration: Windows, unused: Windows, task: Task, unseen: bool) -> Pool:
+    both = join([calibration, unused], task)
+    return Pool(both.x, both.y, np.arange(len(both)) < len(calibration), unseen)
+
+
+def _checked(pools: list[Pool], recipe: Recipe, source: str) -> list[Pool]:
+    calibrating = sum(int(pool.calibrates.sum()) for pool in pools)
+    validating = sum(len(pool.y) for pool in pools) - calibrating
+    if not calibrating or (recipe.calibration_guard and not validating):
+        raise UsageError(
+            f"{source} leaves the coordinator no records to {'validate' if calibrating else 'calibrate'} on: "
+            "give it some with --set calibration_data=PATH"
+        )
+    if calibrating < recipe.calibration_records:
+        log.warning("the coordinator has only %d of its %d records", calibrating, recipe.calibration_records)
+    return [pool for pool in pools if len(pool.y)]
