@@ -162,7 +162,7 @@ class Fleet:
         named = self._models_named[device]
         new = {model.digests.model: model for model in models if model.digests.model not in named}
         named.update(new)
-        return {"weight_values": list(models), "candidates": list(new.values())}.get(item, [])
+        return list(new.values() if item == "candidates" else models if item in TERMS else ())
 
     def _prepare(self, errand: Errand) -> Exchange:
         # `accept` must not hold the errand: in a cycle, each round's vectors would wait for the collector.

@@ -102,8 +102,10 @@ def make_report(store: Store) -> Report:
         raise RunError("this run has not finished: continue it with --resume")
     state, accounts = store.state(), Accounts(store)
     tested = [device for device in sorted(enrolled) if enrolled[device].test_records]
-    trained = [device for device in tested if enrolled[device].train_records]
-    held_out = [device for device in tested if not enrolled[device].train_records]
+    # Under the pooled partition a device's training windows have moved, but they were trained on.
+    pooled = setup.recipe.partition == "pooled" and (setup.task.test_percent > 0 or setup.recipe.validation)
+    trained = [device for device in tested if pooled or enrolled[device].train_records]
+    held_out = [device for device in tested if not (pooled or enrolled[device].train_records)]
     scored = trained or held_out  # some tasks test only on subjects who never trained
     dense = (store.fact("dense_kernel_size", int) or 0) * len(scores.final)
     nonzero = sum(

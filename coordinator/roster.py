@@ -69,6 +69,18 @@ class Roster:
     def trainers(self) -> set[str]:
         return {device for device, records in self.records.items() if records} - self.revoked
 
+    @property
+    def memories(self) -> dict[str, int]:
+        """The accepted version of each device's memory, to be committed with the round."""
+        versions = self._versions | {device: member.version for device, member in self.joined.items()}
+        return {device: version for device, version in versions.items() if version}
+
+    def rewind(self, memories: dict[str, int] | None) -> None:
+        """A round that is run again starts from the committed memories."""
+        self._versions = dict(memories or {})
+        for device, member in self.joined.items():
+            member.version = self._versions.get(device, 0)
+
     def accept_version(self, device: str, version: int) -> None:
         """Also of a device that has dropped since it answered."""
         self._versions[device] = version

@@ -85,6 +85,7 @@ def train(
         return
     check_recipe(strategy_class, recipe, state.models[0], len(setup.task.channels))
     store.supersede_after(-1 if done is None else done)
+    roster.rewind(store.fact("memories", dict[str, int]))
     roster.gather(expected)
     _check_fleet(roster, setup)
     fit_once(store, fitter, roster.records)
@@ -129,6 +130,7 @@ def train(
             except Redraw as reason:
                 log.warning("%s", reason)
                 store.supersede_after(number - 1)
+                roster.rewind(store.fact("memories", dict[str, int]))
 
     def pause_before(number: int) -> None:
         exchanges.round = number  # a committed round's part of the ledger never changes
@@ -141,7 +143,9 @@ def train(
         if number == recipe.rounds:  # so that what is stored and exported is what the devices are tested on
             state = replace(state, models=[fleet.courier.rounded([model])[0] for model in state.models])
         seconds = time.monotonic() - started
-        store.commit_round(number, seconds, state, devices=roster.enrolled, **fleet.facts)
+        store.commit_round(
+            number, seconds, state, devices=roster.enrolled, memories=roster.memories, **fleet.facts
+        )
         phase, loss, sent = str(state.notes.get("phase", "")), _loss(state), exchanges.message_bytes
         monitor.round_done(number, seconds, phase, loss, sent)
         log.info(_progress(number, recipe.rounds, phase, loss, sent, seconds), extra={"round": number})

@@ -86,7 +86,7 @@ class Device:
     ) -> None:
         self.name = name
         self._load_data, self._state, self._threads, self._on_model = load_data, state, threads, on_model
-        self._scratch = None if simulated else state.folder / "current"
+        self._simulated = simulated
         self._shelf, self._policy = Shelf(), policy
         self._membership: _Membership | None = None
 
@@ -125,7 +125,10 @@ class Device:
     def _join(self, session: int, welcome: Welcome) -> Joined:
         task, earlier = msgspec.convert(welcome.task, Task), self._membership
         same_run = earlier is not None and earlier.memory.run == welcome.run
-        memory = earlier.memory if earlier and same_run else RunMemory(welcome.run, self._scratch)
+        if earlier and same_run:
+            memory = earlier.memory
+        else:
+            memory = RunMemory(welcome.run, self._state.folder / "current", simulated=self._simulated)
         shard = memory.snapshot(lambda: self._load_data(task, welcome.dataset).for_task(task))
         windows = split(shard, task, welcome.split, welcome.seed, welcome.validation, welcome.shots)
         origins = trained_origins(shard, MAX_ORIGINS)
@@ -150,13 +153,13 @@ class Device:
         from edge_client.secure.member import Member  # a plain run does without cryptography
         from edge_client.secure.pledges import Pledges
 
-        pledges = Pledges(self._state.folder, synced=self._scratch is not None)
+        pledges = Pledges(self._state.folder, synced=not self._simulated)
         membership.secure = Member(self.name, membership.welcome, membership.records, self._policy, pledges)
         return Introduced(membership.secure.card)
 
     def _work(self, membership: _Membership, exchange: int, work: Work) -> Answer:
         self._policy.check(work)
-        memory = membership.memory.accepted(work.version)
+        memory = membership.memory.accepted(work.version, work.round)
         random = seeds.generator(membership.welcome.seed, work.round, work.query, self.name)
         started, models = time.monotonic(), self._shelf.take(work, membership.codec)
         outcome = membership.worker.perform(work.task, models, memory, random)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from sparsefleet.replaying import replay as replay
     from sparsefleet.reporting import report as report
     from sparsefleet.reporting import tables as tables
+    from sparsefleet.reproduce.sweeping import sweep as sweep
     from sparsefleet.runs import coordinate as coordinate
     from sparsefleet.runs import simulate as simulate
     from sparsefleet.serving import serve as serve
@@ -49,6 +50,7 @@ _HOMES = {
     "replay": "sparsefleet.replaying",
     "report": "sparsefleet.reporting",
     "tables": "sparsefleet.reporting",
+    "sweep": "sparsefleet.reproduce.sweeping",
     "coordinate": "sparsefleet.runs",
     "simulate": "sparsefleet.runs",
     "serve": "sparsefleet.serving",

@@ -5,11 +5,11 @@ import logging
 import os
 import secrets
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from coordinator import evaluation, run_folder
 from coordinator.evaluation import Contender, Evaluation
@@ -25,6 +25,7 @@ from sparsefleet import worker
 from sparsefleet.connecting import Boards, switchboard_on
 from sparsefleet.errors import UsageError, require_extra
 from sparsefleet.launch import PathLike
+from sparsefleet.run_data import partitioned
 from sparsefleet.starting_model import new_model
 from wire.address import Topics
 from wire.memory import MemoryNetwork
@@ -74,6 +75,7 @@ def evaluate(
                 hold_out=hold_out,
                 seed=recipe.seed,
             )
+            loaded = partitioned(replace(loaded, task=last.task), recipe)
             dealt = {shard.name: shard.evaluation_only for shard in loaded.shards}
             if dealt != {device: not own.train_records for device, own in enrolled.items()}:
                 raise UsageError(
@@ -86,8 +88,7 @@ def evaluate(
         out = next(path for n in count(1) if not (path := folders[-1] / "evaluations" / str(n)).exists())
         setup = msgspec.structs.replace(last, run=secrets.token_hex(4), recipe=recipe, data=described)
         store = stack.enter_context(run_folder.claim(out, setup, resume=False))
-        # These moments are never used: a board that trains alone scales by its own.
-        own_scaler = Scaler.from_moments(np.zeros(2 * len(last.task.channels)), per_device=True)
+        own_scaler = Scaler.own(len(last.task.channels))
         untrained = new_model(recipe, last.task).with_scaler(own_scaler)
         alone = recipe.tuning(local_epochs)
         result = evaluation.evaluate(store, switchboard, expected, contenders, untrained, alone)

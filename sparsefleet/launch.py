@@ -18,22 +18,19 @@ from coordinator.recipe import Recipe
 from coordinator.roster import Expected
 from coordinator.store import Setup, Store, open_store
 from coordinator.strategies.base import Strategy
-from coordinator.strategies.ca_afp import CaAfp
-from coordinator.strategies.fedavg import FedAvg
 from coordinator.switchboard import Switchboard
-from export.user_code import load_object
 from learn.model import Model
 from replay.builtin_tasks import UCI_HAR, UCI_HAR_FEATURES
 from replay.dataset import Dataset
+from replay.pool import Pool
 from replay.sources import load_dataset
 from replay.task import Task, load_task
-from sparsefleet import recipes
+from sparsefleet import recipes, run_data
 from sparsefleet.errors import UsageError, require_extra
 from sparsefleet.planning.fitting import fitted_forecast
 from sparsefleet.planning.forecast import Conditions
 from sparsefleet.starting_model import earlier_run, starting_model
-
-STRATEGIES: dict[str, type[Strategy]] = {"fedavg": FedAvg, "ca-afp": CaAfp}
+from sparsefleet.strategies import strategy_of
 
 Settings = Mapping[str, Any]
 PathLike = str | os.PathLike[str]
@@ -54,6 +51,7 @@ class Launch:
         self._settings = {**(settings or {}), **({"strategy": strategy.__name__} if strategy else {})}
         self._strategy, self._resume = strategy, resume
         self._stored = run_folder.stored_setup(self.folder, resume=resume)
+        self._pools: list[Pool] = []  # the coordinator's own labelled records
 
     def recipe_for(self, task: Task | None) -> Recipe:
         if self._stored and self._recipe_name is None:
@@ -71,7 +69,7 @@ class Launch:
 
     def load_data(self, data: PathLike, task: PathLike | None, devices: int | None, hold_out: int) -> Dataset:
         general = self.recipe_for(None)
-        return load_dataset(
+        dataset = load_dataset(
             os.fspath(data),
             task=os.fspath(task) if task else None,
             features=general.features,
@@ -79,6 +77,16 @@ class Launch:
             hold_out=hold_out,
             seed=general.seed,
         )
+        return self.prepare(dataset)
+
+    def prepare(self, dataset: Dataset) -> Dataset:
+        """The data as the recipe has it simulated."""
+        dataset = run_data.prepared(dataset, self.recipe_for(dataset.task))
+        self._pools = dataset.pools
+        return dataset
+
+    def prepare_for_boards(self, task: Task) -> None:
+        self._pools = run_data.pools_beside_boards(self.recipe_for(task), task)
 
     def load_task(self, task: PathLike) -> Task:
         wants_features = task == UCI_HAR.name and self.recipe_for(None).features
@@ -103,7 +111,7 @@ class Launch:
 
     def train(self, store: Store, switchboard: Switchboard, expected: Expected, monitor: Monitor) -> None:
         setup = store.setup()
-        strategy = self._strategy or _strategy(setup.recipe.strategy)
+        strategy = self._strategy or strategy_of(setup.recipe, self._pools)
         if setup.recipe.init and store.last_round() is None:
             with open_store(Path(setup.recipe.init)) as earlier:
                 store.set_facts(history=history_including(earlier))
@@ -123,13 +131,3 @@ def _first_model(setup: Setup) -> Model:
     # Random weights serve as well on a coarse grid, where they cost under two bits each.
     pace = 2 * model.spread_of(model.weights) / recipe.step_down
     return Courier(recipe.coding.codec()).rounded([model.with_pace(pace)])[0]
-
-
-def _strategy(spec: str) -> type[Strategy]:
-    found = load_object(spec) if ".py" in spec else STRATEGIES.get(spec)
-    if not (isinstance(found, type) and issubclass(found, Strategy)):
-        raise UsageError(
-            f"strategy {spec!r} is neither {' nor '.join(STRATEGIES)}, "
-            "nor FILE.py:NAME with a subclass of sparsefleet.Strategy"
-        )
-    return found

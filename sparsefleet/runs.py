@@ -15,6 +15,7 @@ from coordinator.roster import Expected
 from coordinator.strategies.base import Strategy
 from replay.dataset import Dataset
 from replay.shard import Shard
+from replay.sources import GENERATED
 from sparsefleet import children, worker
 from sparsefleet.connecting import Boards, given_broker, start_broker, switchboard_on
 from sparsefleet.dashboard import Dashboard, as_dashboard, watched
@@ -57,7 +58,10 @@ def simulate(
     with contextlib.ExitStack() as stack:
         # It starts while the data loads.
         connect = start_broker(stack, given, port) if link == "mqtt" else None
-        dataset = data if isinstance(data, Dataset) else launch.load_data(data, task, devices, hold_out)
+        if isinstance(data, Dataset):
+            dataset = launch.prepare(data)
+        else:
+            dataset = launch.load_data(data, task, devices, hold_out)
         log.info("%s", dataset.description)
         store = stack.enter_context(launch.claim(dataset.task, dataset.description, dataset.synthetic))
         if not run.is_finished(store):
@@ -100,6 +104,7 @@ def coordinate(
     launch = Launch(out, recipe, settings, strategy, resume)
     dashboard = as_dashboard(http, insecure)
     loaded = launch.load_task(task)
+    launch.prepare_for_boards(loaded)
     boards = Boards(fleet, broker, login, insecure, port)
     # Beside a task file from `data split` lie the shards, which tell who is expected.
     shards = [shard.stem for shard in Path(task).parent.glob("*.shard")] if Path(task).is_file() else []
@@ -108,7 +113,7 @@ def coordinate(
         raise UsageError("this run was started with --fleet: give that to resume it")
     with contextlib.ExitStack() as stack:
         described = f"{launch.recipe_for(loaded).dataset or loaded.name}, held by the devices"
-        store = stack.enter_context(launch.claim(loaded, described, synthetic=loaded.name == "synthetic"))
+        store = stack.enter_context(launch.claim(loaded, described, synthetic=loaded.name in GENERATED))
         if not run.is_finished(store):
             monitor = stack.enter_context(watched(launch.folder, dashboard, on_status))
             if boards.access:

@@ -9,7 +9,7 @@ from wire.codec import Coding
 from wire.errors import ProtocolError
 from wire.meter import Traffic
 from wire.secure.messages import Deal, SecureAnswer, SecureRequest
-from wire.tasks import DeviceTask, Evaluate, FineTune, RunId, TrainAlone
+from wire.tasks import Correct, DeviceTask, Evaluate, FineTune, RunId, TrainAlone
 
 MAX_RECORDS = 10_000_000
 MAX_MODELS_HELD = 256
@@ -92,7 +92,7 @@ Request = Welcome | Work | Farewell | SecureWork | Choose | SecureRequest
 
 def is_open(task: DeviceTask) -> bool:
     """Whether it is answered in the clear under secure aggregation: with test scores, or with nothing."""
-    return isinstance(task, Evaluate | TrainAlone | FineTune)
+    return isinstance(task, Evaluate | TrainAlone | FineTune | Correct)
 
 
 class Joined(_Message, frozen=True, tag=1):

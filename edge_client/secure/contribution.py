@@ -35,6 +35,8 @@ class Contribution:
             raise LearnError("training diverged: its values are not all finite; lower the learning rate")
         if work.relative and not (isinstance(task, tasks.Losses) and models):
             raise ProtocolError("only losses can be relative")
+        if isinstance(task, tasks.Variate) and task.training:
+            raise ProtocolError("a variate made of the trained weights would put them in a second sum")
         first = hashes[:1] if work.relative else []
         if first:
             self._numbers = self._numbers - self._numbers[0]

@@ -18,6 +18,7 @@ from coordinator.recipe import Recipe
 from coordinator.store import open_store
 from coordinator.strategies.base import Strategy
 from replay.dataset import Dataset
+from replay.pool import Pool
 from replay.shard import Segment, Shard
 from replay.task import Task
 
@@ -49,13 +50,13 @@ def rehearse(
         changes["batch"], count = _BATCH, _BATCH * _STEPS_IN_AN_EPOCH
     random = np.random.default_rng(0)
     shards = [_stand_in(name, task, count, not windows[name], random) for name in sorted(windows)]
+    noise = random.standard_normal((2, task.window, len(task.channels)), np.float32)
+    dataset = Dataset(task, shards, pools=[Pool(noise, np.arange(2), np.array([True, False]))])
     with tempfile.TemporaryDirectory() as folder:
         logging.disable(logging.WARNING)
         try:
-            settings = msgspec.to_builtins(recipe) | changes
-            report = simulate(
-                Dataset(task, shards), folder, settings=settings, strategy=strategy, link="memory"
-            )
+            settings = msgspec.to_builtins(recipe) | changes | {"partition": "subjects"}
+            report = simulate(dataset, folder, settings=settings, strategy=strategy, link="memory")
         finally:
             logging.disable(logging.NOTSET)
         with open_store(Path(folder)) as store:
@@ -70,7 +71,7 @@ def rehearse(
 
 
 def _stand_in(name: str, task: Task, count: int, held_out: bool, random: np.random.Generator) -> Shard:
-    """A tone for each class, in noise. Each window is a subject of its own, so none is set aside for testing."""
+    """A tone for each class, in noise. Each window has a subject of its own, so none is set aside."""
     labels = random.choice(len(task.labels), count)
     per_subject = math.ceil(100 / (100 - task.test_percent - task.calibration_percent - task.unused_percent))
     length = task.window + ((per_subject - 1) * task.step if task.shuffle else 0)

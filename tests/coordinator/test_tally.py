@@ -23,7 +23,7 @@ RECORDS = {"a": 1, "b": 3, "c": 4}
 
 
 def model_of(keep, weights=0):
-    graph = SimpleNamespace(layout=Layout((Tensor("w", (len(keep),), True),)))
+    graph = SimpleNamespace(layout=Layout((Tensor("w", (len(keep),), True),)), blob=b"")
     return Model(graph, np.broadcast_to(weights, len(keep)), Mask(np.array(keep)))
 
 
