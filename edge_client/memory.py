@@ -61,6 +61,8 @@ class RunMemory:
         if parent and self._folder:
             for other_run in set(parent.glob(f"*{_SUFFIX}")) - {self._folder}:
                 shutil.rmtree(other_run, ignore_errors=True)
+            if not simulated:
+                self._folder.mkdir(parents=True, exist_ok=True)
             for path in self._folder.glob("*.memory"):
                 with contextlib.suppress(LearnError):
                     self._versions[int(path.stem)] = _restored(checked_files.read(path, _Stored))
@@ -78,7 +80,6 @@ class RunMemory:
             return Shard.from_bytes(checked_files.read(path, bytes))
         except (LearnError, FileNotFoundError):
             shard = load()
-            self._folder.mkdir(parents=True, exist_ok=True)
             checked_files.write(path, shard.to_bytes())
             return shard
 
