@@ -37,7 +37,7 @@ def repartition(
     if partition == "iid":
         trainers = random.permutation(trainers)
     elif partition == "pooled":
-        if others and len(test):
+        if others and len(test) and not validation:
             raise DataError(
                 "the pooled partition cannot tell held-out subjects from the others: hold none out"
             )
@@ -63,7 +63,7 @@ def repartition(
     sides = zip(
         names, _grouped(train, trainers, len(names)), _grouped(test, testers, len(names)), strict=True
     )
-    shards = [_shard(name, *own, like) for name, *own in sides if any(map(len, own))]
+    shards = [_shard(name, trains, tests, like) for name, trains, tests in sides if len(trains) + len(tests)]
     shards += [replace(shard, source=like.source) for shard in others]
     if len({shard.name for shard in shards}) < len(shards):
         raise DataError(

@@ -57,7 +57,7 @@ def sweep(
         recipes, seeds = recipes or published.recipes, seeds or published.seeds
         settings = published.settings | settings
     elif data:
-        sources = list(product(data, tasks or [None]))
+        sources = [(path, task or None) for path in data for task in tasks or [""]]
     else:
         raise UsageError("name a paper (covfedavg or ca-afp), or give --data for a sweep of your own")
 

@@ -76,7 +76,7 @@ class Table:
             if column.partition(", ")[0] not in {*hidden, "scored on", "data"}
             and any(row[column] is not None for row in rows)
         ]
-        cells = [columns, *([row[column] for column in columns] for row in rows)]
+        cells: list[Sequence[object]] = [columns, *([row[column] for column in columns] for row in rows)]
         lines = [[_markdown_cell(cell) for cell in line] for line in cells]
         widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
         lines.insert(1, ["-" * width for width in widths])
