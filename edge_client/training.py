@@ -19,10 +19,8 @@ def train(
     """The weights, and the last epoch's loss."""
     if training.personal:
         return personalise(
-            learner._engine,
-            model,
-            learner._windows,
-            learner._labels,
+            learner,
+            model.weights,
             random,
             epochs=training.epochs,
             rate=training.rate,

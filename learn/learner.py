@@ -15,6 +15,8 @@ from learn.optimisers import OPTIMISERS
 # Passes over all records go in pieces, which bounds the activations' memory.
 _WINDOWS_PER_PIECE = 32
 _FEATURE_RECORDS_PER_PIECE = 1024
+# Of the rate. Annealing ends on unchanged windows, for classes that differ by less than the changes do.
+_PLAIN_BELOW = 0.4
 
 
 class Learner:
@@ -25,6 +27,7 @@ class Learner:
     ) -> None:
         self._engine, self._windows, self._labels = engine, windows, labels
         self._mask, self._penalty = mask, penalty
+        self.records = len(labels)
         self.gradient_evaluations = 0
 
     def train(
@@ -50,7 +53,7 @@ class Learner:
         """
         weights, scratch = start.copy(), np.empty_like(start)
         stepper = OPTIMISERS[optimiser](len(weights), rate)
-        records = len(self._labels)
+        records = self.records
         if balance:
             # Batches of nearly equal size: a full step on a few leftover windows would undo the balance.
             batch = math.ceil(records / math.ceil(records / batch))
@@ -58,7 +61,11 @@ class Learner:
             order, loss_sum = self._epoch_order(random, balance), 0.0
             for first in range(0, records, batch):
                 chosen = order[first : first + batch]
-                windows = augmented(self._windows.take(chosen, axis=0), random, augment)
+                left = (1 + math.cos(math.pi * (epoch + first / records) / epochs)) / 2 if anneal else 1
+                stepper.rate = rate * left
+                windows = augmented(
+                    self._windows.take(chosen, axis=0), random, augment * (left > _PLAIN_BELOW)
+                )
                 loss, gradient = self._engine.loss_and_grad(
                     weights, windows, self._labels.take(chosen), random
                 )
@@ -70,8 +77,6 @@ class Learner:
                     gradient += np.multiply(scratch, proximal, out=scratch)
                 if correction is not None:
                     gradient += correction
-                if anneal:
-                    stepper.rate = rate * (1 + math.cos(math.pi * (epoch + first / records) / epochs)) / 2
                 stepper.step(weights, self._mask.apply(gradient))
             self.gradient_evaluations += records
             if not (np.isfinite(loss_sum) and np.isfinite(weights).all()):

@@ -4,32 +4,22 @@ import math
 
 import numpy as np
 
-from learn.engine import Engine
-from learn.layout import Floats, Labels
+from learn.layout import Floats
 from learn.learner import Learner
-from learn.model import Model
 
+_BATCH = 16
 _LEAST_STEPS = 250  # a few windows make an epoch of only a step or two
 
 
 def personalise(
-    engine: Engine,
-    model: Model,
-    windows: Floats,
-    labels: Labels,
-    random: np.random.Generator,
-    *,
-    epochs: int = 24,
-    batch: int = 16,
-    rate: float = 3e-3,
-    augment: float = 0.75,
+    learner: Learner, shared: Floats, random: np.random.Generator, *, epochs: int, rate: float, augment: float
 ) -> tuple[Floats, float]:
-    """The personal weights, under the model's mask, and the last epoch's loss. `windows` are scaled."""
-    return Learner(engine, windows, labels, model.trainable).train(
-        model.weights,
+    """The personal weights, and the last epoch's loss."""
+    return learner.train(
+        shared,
         random,
-        epochs=max(epochs, math.ceil(_LEAST_STEPS / math.ceil(len(labels) / batch))),
-        batch=batch,
+        epochs=max(epochs, math.ceil(_LEAST_STEPS / math.ceil(learner.records / _BATCH))),
+        batch=_BATCH,
         optimiser="adam",
         rate=rate,
         anneal=True,

@@ -101,9 +101,14 @@ def shared(module):
 def test_a_few_windows_adapt_the_model_under_its_mask_and_an_unseen_class_survives():
     engine, model = shared(build_module("small-cnn", window=1, channels=3, classes=3, seed=0))
     windows, labels = records([1, 0] * 5)
-    weights, _ = personalise(engine, model, windows, 1 - labels, generator(), epochs=1, rate=0.02)
+
+    def personalised(labels, rate):
+        learner = Learner(engine, windows, labels, model.mask)
+        return personalise(learner, model.weights, generator(), epochs=1, rate=rate, augment=0.75)[0]
+
+    weights = personalised(1 - labels, 0.02)
     assert np.array_equal(engine.logits(weights, windows).argmax(axis=1), 1 - labels)
     assert not weights[~model.mask.keep].any()
 
-    weights, _ = personalise(engine, model, windows, labels, generator())
+    weights = personalised(labels, 3e-3)
     assert (engine.logits(weights, records([2] * 20)[0]).argmax(axis=1) == 2).mean() > 0.8
