@@ -17,7 +17,7 @@ import psutil
 
 from tests.web.browsing import Visit, chromium
 
-BLOCK_SECONDS = 6
+BLOCK_SECONDS = 7
 
 
 def next_round(run: subprocess.Popen) -> float:

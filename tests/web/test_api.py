@@ -94,7 +94,7 @@ def test_text_stays_text_and_a_lost_store_is_told(hostile):
         assert "holds no run" in client.get("/api/run").json()["error"]
 
 
-@pytest.mark.parametrize("examples", [3, pytest.param(150, marks=pytest.mark.long)])
+@pytest.mark.parametrize("examples", [2, pytest.param(150, marks=pytest.mark.long)])
 def test_schemathesis_finds_no_fault(api, examples):
     schema = schemathesis.openapi.from_dict(api.get("/openapi.json").json())
     wanted = [

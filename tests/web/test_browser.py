@@ -8,6 +8,8 @@ from paho.mqtt import publish
 from playwright.sync_api import expect
 
 from benchmarks.dashboard_api import fabricate
+from coordinator.monitoring.status import LiveFolder, Seen, Status
+from coordinator.web.site import Site
 from sparsefleet import Dashboard, report
 from sparsefleet.cli import main
 from tests.support.brokers import embedded_broker, free_port, wait_for
@@ -88,9 +90,10 @@ def test_every_view_keeps_text_as_text_and_fits_a_phone(hostile, browser, source
 
 
 @pytest.mark.long
-def test_downloads_and_live_predictions(finished, browser):
+def test_downloads_and_live_predictions_with_the_token_for_everything(finished, browser, monkeypatch):
+    monkeypatch.setattr(Site, "is_local", False)  # so that the test itself stays on loopback
     with embedded_broker() as port:
-        dashboard = Dashboard("127.0.0.1:0", predictions=f"mqtt://127.0.0.1:{port}/shared")
+        dashboard = Dashboard("127.0.0.1:0", predictions=f"mqtt://127.0.0.1:{port}/shared", insecure=True)
         with serving(finished, dashboard) as client:
             visit = Visit(browser, client.url)
             with visit.page.expect_download() as download:
@@ -104,17 +107,21 @@ def test_downloads_and_live_predictions(finished, browser):
             junk = [("shared/junk", payload) for payload in (b"\xff", "[]", line.replace("0.75", "7"))]
             publish.multiple([*junk, ("shared/<b>", line), ("shared/s01", line + "\n")], "127.0.0.1", port)
             expect(live.locator("tbody tr")).to_contain_text([f"s01{MARKUP}75.0%"])
-            assert client.get("/api/predictions").json()["total"] == 1
+            assert client.get("/api/predictions", headers=client.bearer).json()["total"] == 1
             visit.assert_clean()
 
 
 @pytest.mark.long
 def test_a_thousand_devices_are_paged_and_filtered(browser, tmp_path):
     fabricate(tmp_path / "run", devices=1100, rounds=10)
-    with serving(tmp_path / "run") as client:
+    live, seen = LiveFolder(tmp_path / "run"), {f"board-{n:04}": Seen("ready") for n in range(1100)}
+    with live.held(), serving(tmp_path / "run") as client:
+        live.write(Status(stage="training", devices=seen | {"board-1050": Seen("offline")}))
         visit = Visit(browser, client.url)
         expect(visit.page.locator(".fleet.dense a")).to_have_count(1100)
+        expect(visit.page.locator(".fleet.dense a.bad")).to_have_attribute("title", "board-1050: offline")
         view = visit.open("Devices")
+        expect(view.locator("tbody tr").first).to_contain_text("board-1050")
         view.get_by_role("button", name="Next").click()
         expect(view).to_contain_text("51–100 of 1,100")
         view.get_by_label("Filter").fill("board-1099")
@@ -135,3 +142,14 @@ def test_a_report_compares_runs(finished, browser, tmp_path):
     visit.page.get_by_label("Run").select_option("dense")
     expect(setup).to_contain_text(re.compile("recipefedavg.*seed42.*onnxruntime"))
     visit.assert_clean()
+
+
+@pytest.mark.long
+def test_a_page_of_another_origin_reads_nothing(api, finished, browser):
+    attempt = "([url, options]) => fetch(url, options).then((answer) => answer.text(), () => 'refused')"
+    with serving(finished) as other:
+        page = browser.new_page()
+        page.goto(f"{other.base_url}/healthz")
+        assert "finished" in page.evaluate(attempt, [f"{other.base_url}/api/run", {}])
+        for options in ({}, {"mode": "no-cors"}, {"method": "POST", "headers": api.bearer}):
+            assert page.evaluate(attempt, [f"{api.base_url}/api/run", options]) == "refused"

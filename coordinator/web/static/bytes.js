@@ -27,8 +27,7 @@ function growthFigure({ run, rounds }, height) {
     line("measured", rounds, running(rounds, "measured_bytes"), colour(0)),
     line("formula", rounds, running(rounds, "formula_bytes"), themed("idle"), { line: { dash: "dash" } }),
   ]);
-  const most = Math.max(...traces.map((trace) => trace.y.at(-1)));
-  const y = { title: "MB so far", range: [0, 1.15 * most], hoverformat: ",.2f" };
+  const y = { title: "MB so far", rangemode: "tozero", hoverformat: ",.2f" };
   return { traces, x: roundAxis(run.rounds), y, height, ...phaseMarks(rounds) };
 }
 

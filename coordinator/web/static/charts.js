@@ -8,10 +8,10 @@ const dark = matchMedia("(prefers-color-scheme: dark)");
 /** plotly.js reads tags and links in its texts, so whatever a run named must pass through here. */
 const plain = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
-/** Draws `figure()` if `key` has changed. With no traces it shows `otherwise`. */
+/** Draws `figure(width)` if `key` has changed. With no traces it shows `otherwise`. */
 function chart(body, key, figure, otherwise) {
   whenChanged(body, [key, otherwise, dark.matches, body.clientWidth], () => {
-    const { traces, x = {}, y = {}, height = 290, ...rest } = figure();
+    const { traces, x = {}, y = {}, height = 290, ...rest } = figure(body.clientWidth);
     body.plot ??= h("div.plot");
     if (!traces.length) return fill(body, empty(otherwise));
     if (body.plot.parentNode !== body) fill(body, body.plot);
@@ -48,16 +48,17 @@ function line(name, rounds, value, color, more = {}) {
 const percentAxis = (top) => ({ ticksuffix: "%", tickformat: "d", range: [0, top], tickvals: [0, 20, 40, 60, 80, 100] });
 const drawn = (traces) => traces.filter((trace) => trace.x.length);
 
-/** A named rule where each phase begins, if there are several. */
-function phaseMarks(rounds) {
+/** A rule where each phase begins, if there are several, and its name where that fits before the next. */
+function phaseMarks(rounds, pixelsPerRound = 0) {
   const starts = rounds.filter((round, position) => round.phase !== rounds[position - 1]?.phase);
   const marked = starts.length > 1 && starts.length < 7 ? starts : [];
+  const room = ({ round }, at) => ((marked[at + 1]?.round ?? Infinity) - round) * pixelsPerRound;
   return {
     shapes: marked.slice(1).map(({ round }) => ({
       type: "line", x0: round - 0.5, x1: round - 0.5, yref: "paper", y0: 0, y1: 1,
       line: { color: themed("idle"), width: 1, dash: "dot" },
     })),
-    annotations: marked.map(({ round, phase }) => ({
+    annotations: marked.filter((start, at) => pixelsPerRound && room(start, at) > 8 * start.phase.length).map(({ round, phase }) => ({
       text: plain(phase), x: round - 0.5, xanchor: "left", yref: "paper", y: 1, yanchor: "top", borderpad: 0, xshift: 3, showarrow: false,
     })),
   };

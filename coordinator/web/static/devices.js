@@ -41,7 +41,7 @@ VIEWS.push({
     const columns = deviceColumns(page);
     let [sorted, direction, first, wanted] = [1, 1, 0, ""];
     const anew = (change) => () => { first = 0; change?.(); page.draw(); };
-    const search = h("input", { type: "search", placeholder: "Name, state, board or error", ariaLabel: "Filter", oninput: anew() });
+    const search = h("input", { type: "search", placeholder: "Name, state, error…", ariaLabel: "Filter", oninput: anew() });
     const order = h(
       "select", { ariaLabel: "Order", onchange: anew(() => ([sorted, direction] = [order.selectedIndex, 1])) },
       columns.map(({ title }) => h("option", `By ${title.toLowerCase()}`)),

@@ -1,8 +1,8 @@
 // Keeps `page.picture` up to date from the API.
 
 const SHORTEST_REST_MS = 1000;
-const LONGEST_REST_MS = 5000;
-const REST_PER_MS_OF_DRAWING = 40; // the browser may share its machine with the run
+const LONGEST_REST_MS = 6000;
+const REST_PER_MS_OF_DRAWING = 80; // the browser may share its machine with the run
 const SILENCE_MS = 20000; // the server says something every 5 s
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 

@@ -13,9 +13,9 @@ function drawMembers(body, { run, devices, clusters }, page) {
       chips.style.setProperty("--tone", colour(cluster));
       const file = (text, query) => downloadButton(page, text, `api/models/${model}?${query}`);
       const files = run.state === "finished" && run.rounds > 0 && [
-        file("ONNX", "format=onnx"), file("ONNX int8", "format=onnx&precision=int8"), file("TFLite", "format=tflite"),
+        page.download && hint("Download:"), file("ONNX", "format=onnx"), file("ONNX int8", "format=onnx&precision=int8"), file("TFLite", "format=tflite"),
       ];
-      const name = clusters.length > 1 ? `Cluster ${cluster}` : "One shared model";
+      const name = clusters.length > 1 ? `Cluster ${cluster}` : run.rounds ? "One shared model" : "No shared model";
       return h("div.body", h("h3", `${name} · ${plural(members.length, "device")}`), chips, h("div.row", files));
     };
     fill(body, clusters.length ? h("div.columns", clusters.map(block)) : empty("This appears when the devices have joined."));
@@ -38,10 +38,10 @@ function drawLayers(body, cluster) {
 function maskFigure({ run, rounds }, at) {
   const updates = rounds.filter(({ clusters }) => clusters[at]?.pruned || clusters[at]?.regrown);
   const bars = (name, color) => ({
-    type: "bar", name, x: updates.map((r) => r.round), y: updates.map((r) => r.clusters[at][name]), marker: { color },
+    type: "bar", width: 0.8, name, x: updates.map((r) => r.round), y: updates.map((r) => r.clusters[at][name]), marker: { color },
   });
   const traces = drawn([bars("pruned", colour(0)), bars("regrown", colour(1))]);
-  return { traces, x: roundAxis(run.rounds), y: { title: "weights" }, height: 250 };
+  return { traces, x: roundAxis(run.rounds), y: { title: "weights" }, height: 250, barmode: "stack" };
 }
 
 /** Against each round's best, since the gaps between candidates are far smaller than the fall between rounds. */

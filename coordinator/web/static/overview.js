@@ -38,7 +38,7 @@ function devicesTile(run) {
   return tile("Devices online", `${count(working + ready)} / ${count(all)}`, below, hint(doing));
 }
 
-function accuracyFigure({ run, rounds }) {
+function accuracyFigure({ run, rounds }, width) {
   const of = (read) => (round) => round.accuracy && read(round.accuracy);
   const edge = { mode: "lines", line: { width: 0 }, hoverinfo: "skip", legendgroup: "spread" };
   const scored = rounds.filter((round) => round.accuracy);
@@ -61,7 +61,7 @@ function accuracyFigure({ run, rounds }) {
     });
   }
   const y = percentAxis(110);
-  return { traces, x: roundAxis(run.rounds + (final ? 1 : 0)), y, height: 320, ...phaseMarks(rounds) };
+  return { traces, x: roundAxis(run.rounds + (final ? 1 : 0)), y, height: 320, ...phaseMarks(rounds, (width - 60) / run.rounds) };
 }
 
 function lossFigure({ run, rounds }) {
@@ -130,7 +130,8 @@ VIEWS.push({
       const bytes = tile("Bytes on the wire", size(run.measured_bytes), hint(`the formula charges ${size(run.formula_bytes)}`));
       fill(tiles, progressTile(run, rounds), accuracyTile(run), devicesTile(run), bytes);
       const none = (text) => (rounds.length ? text : whyNoRounds(run));
-      chart(accuracy, roundsKey(picture), () => accuracyFigure(picture), none("No device reported an accuracy in these rounds."));
+      const untold = run.recipe.secure_aggregation ? "Under secure aggregation, devices tell no accuracy until the end." : "No device told its accuracy in these rounds.";
+      chart(accuracy, roundsKey(picture), (width) => accuracyFigure(picture, width), none(untold));
       chart(loss, roundsKey(picture), () => lossFigure(picture), none("This strategy notes no loss."));
       chart(growth, roundsKey(picture), () => growthFigure(picture, 240), whyNoRounds(run));
       drawFleet(map, picture);
