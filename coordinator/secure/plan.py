@@ -17,7 +17,8 @@ from wire.secure.messages import Encoding
 # A range is so many times the devices' mean peak. Gradients differ more between devices and rounds.
 _UPDATE_HEADROOM, _GRADIENT_HEADROOM = 2.0, 8.0
 # Steps from zero to the range, at the least.
-_LEVELS, _DELTA_LEVELS, _SQUARE_LEVELS = 2**11 - 1, 12, 2**8 - 1
+_LEVELS, _SQUARE_LEVELS, _FEWEST_LEVELS = 2**11 - 1, 2**8 - 1, 3
+_USUAL_PEAK = 4.5  # of an update, in root mean squares, which is the unit of the delta codec's `step_up`
 # For a task's first sum, when nothing is known of its sizes: the range, and the steps.
 _FIRST_UPDATE, _FIRST_GRADIENT = (8.0, 2**16 - 1), (64.0, 2**22 - 1)
 _LEAST_PEAK = 2.0**-24
@@ -53,10 +54,10 @@ class Plan:
         if len(peaks) != len(self._shape.sizes):
             first_range, levels = _FIRST_UPDATE if self._is_update else _FIRST_GRADIENT
             return np.full(len(self._shape.sizes), first_range), levels
-        headroom = _UPDATE_HEADROOM if self._is_update else _GRADIENT_HEADROOM
-        coarse = self._is_update and recipe.codec == "delta"
-        levels = math.ceil(_DELTA_LEVELS / min(recipe.step_up, 1)) if coarse else _LEVELS
-        return headroom * np.maximum(peaks, _LEAST_PEAK), levels
+        usual = np.maximum(peaks, _LEAST_PEAK)
+        if self._is_update and recipe.codec == "delta":
+            return usual, max(math.ceil(_USUAL_PEAK / recipe.step_up), _FEWEST_LEVELS)
+        return usual * (_UPDATE_HEADROOM if self._is_update else _GRADIENT_HEADROOM), _LEVELS
 
     def read(self, total: bytes, devices: list[str], weights: Sequence[int]) -> Answers:
         """Also sets `peaks`, `clipped`, `over` and `far_over`."""

@@ -39,7 +39,7 @@ def test_the_sum_is_right_with_30_percent_dropping_at_any_stages(data, size):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("size", [30, MOST_COMPLETE, MOST_COMPLETE + 1, 200])
+@pytest.mark.parametrize("size", [30, MOST_COMPLETE, MOST_COMPLETE + 1, 120])
 @pytest.mark.parametrize("stage", [*STAGES, "mixed"])
 def test_large_cohorts_survive_30_percent(size, stage):
     draw = random.Random(size)

@@ -1,5 +1,8 @@
 """Whole runs on synthetic data: the sums are right, whoever drops."""
 
+import re
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -8,9 +11,12 @@ from coordinator.errors import RunError
 from coordinator.strategies.clustering import starting_points
 from learn.sums import OUTPUTS
 from sparsefleet import Query, State, Strategy, ask, tasks
-from sparsefleet.errors import UsageError
+from sparsefleet.errors import USER_ERRORS, UsageError
+from sparsefleet.recipes import shipped
 from tests.secure.conftest import Crash
 from tests.support.runs import entries_of, state_of
+from wire.messages import Welcome
+from wire.secure.messages import Dealt
 
 STAGES = ["SecureWork", "MaskInput", "Confirm", "Unmask"]
 
@@ -181,3 +187,35 @@ def test_what_cannot_work_on_sums_is_refused_before_round_1(watch):
     with pytest.raises(UsageError, match="at least `secure_minimum`"):
         watch.run(cohort=4, secure_minimum=5)
     assert not watch.inputs
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("recipe", shipped())
+def test_a_shipped_recipe_either_runs_on_sums_or_is_refused_before_it_asks_anything(watch, recipe):
+    try:
+        report = watch.run(recipe, devices=7, rounds=5, fine_tune_epochs=1, curve_steps=1, descent_steps=2)
+    except USER_ERRORS as error:
+        assert re.search("secure.aggregation", str(error))
+        assert all(isinstance(request, Welcome) for _, request, _ in watch.messages)
+    else:
+        assert report.secure.sums and not report.secure.failed and not audit(watch.folder).problems
+
+
+@pytest.mark.long
+def test_a_fleet_too_large_for_a_complete_graph_trains_with_dropouts(watch):
+    drops = {f"s{number:02}": STAGES[number % 4] for number in range(1, 22)}
+    watch.fault = lambda device, *step: "drop" if step == (drops.get(device), "Train") else None
+    report = watch.run(devices=70, rounds=1, codec="delta")
+    assert len(watch.of("Train")[0].answers.devices) == 59 and not audit(watch.folder).problems
+    assert max(len(answer.sealed) for _, _, answer in watch.messages if isinstance(answer, Dealt)) < 40 * 48
+    assert report.secure.failed == 0
+
+
+@pytest.mark.long
+def test_a_secure_run_keeps_to_a_budget(watch):
+    report = watch.run("default", devices=8, rounds=30, cohort=4, device_budget=18_000)
+    spent = Counter()
+    for (_, device, _), account in audit(watch.folder).accounts.rows.items():
+        spent[device] += account.wire
+    assert 3 < report.rounds_completed < 30 and 10_000 < max(spent.values()) <= 18_000
+    assert not report.missing_devices
