@@ -88,7 +88,7 @@ def test_classes_closer_in_pace_than_the_augmentation_are_still_told_apart(tmp_p
 
 
 def test_held_out_subject_tunes_on_its_few_windows_and_never_trains(tmp_path):
-    report = small_run(tmp_path, "default", devices=2, hold_out=1, settings={"shots": 2, "rounds": 4})
+    report = small_run(tmp_path, "default", devices=2, hold_out=1, settings={"shots": 2, "width": 16})
     (stranger,) = (device for device, own in report.devices.items() if not own.train_records)
     tasks = {entry.task: entry for entry in entries_of(tmp_path) if entry.device == stranger}
     assert "Train" not in tasks
