@@ -22,8 +22,8 @@ _USUAL_PEAK = 4.5  # of an update, in root mean squares, which is the unit of th
 # For a task's first sum, when nothing is known of its sizes: the range, and the steps.
 _FIRST_UPDATE, _FIRST_GRADIENT = (8.0, 2**16 - 1), (64.0, 2**22 - 1)
 _LEAST_PEAK = 2.0**-24
-# Bits before and after the point. Moments come in the user's units, whatever those are.
-_NUMBER_BITS, _MOMENT_BITS = (12, 26), (64, 64)
+# Bits before and after the point. Moments and int8 ranges come in the user's units, whatever those are.
+_NUMBER_BITS, _UNIT_BITS = (12, 26), (64, 64)
 _MOST_TIMES_THE_USUAL_READING = 10
 
 
@@ -45,7 +45,7 @@ class Plan:
             "sign": (np.ones_like(ranges), 1 if len(set(weights)) == 1 else _SQUARE_LEVELS),
         }
         outputs = [output_for(name, *scales[name], weights, fill=name != "sign") for name in sorted(names)]
-        bits = _MOMENT_BITS if isinstance(query.task, tasks.Moments) else _NUMBER_BITS
+        bits = _UNIT_BITS if isinstance(query.task, tasks.Moments | tasks.Calibrate) else _NUMBER_BITS
         self.encoding = Encoding(sum(weights), shape.sizes.tolist(), outputs, *bits, recipe.update_bound)
         self.coder = FixedPoint(self.encoding, len(weights), shape.numbers + len(shape.sizes), 2)
         self.values = shape.values * len(outputs) + shape.numbers  # from each device
