@@ -37,7 +37,7 @@ def repartition(
     if partition == "iid":
         trainers = random.permutation(trainers)
     elif partition == "pooled":
-        if others and len(test) and not validation:
+        if others and len(test):
             raise DataError(
                 "the pooled partition cannot tell held-out subjects from the others: hold none out"
             )

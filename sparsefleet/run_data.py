@@ -33,6 +33,8 @@ def prepared(dataset: Dataset, recipe: Recipe) -> Dataset:
 
 
 def partitioned(dataset: Dataset, recipe: Recipe) -> Dataset:
+    if recipe.validation:  # a subject who is only tested has no windows then, and could not join
+        dataset = replace(dataset, shards=[shard for shard in dataset.shards if not shard.evaluation_only])
     division = recipe.split, recipe.seed, recipe.validation
     return repartition(dataset, recipe.partition, recipe.dirichlet_alpha, *division)
 

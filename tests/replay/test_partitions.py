@@ -11,6 +11,7 @@ from replay.sources import load_dataset
 from replay.splits import count_windows, split
 from replay.unlikeness import unlikeness
 from tests.replay.builders import TASK, counting_shard
+from tests.support.runs import small_run
 
 
 def windows_of(dataset, side, *division):
@@ -81,3 +82,10 @@ def test_support_shift_has_the_papers_sizes_and_disjoint_intervals():
         edge for shard in dataset.shards for edge in (shard.samples[:, 0].min(), shard.samples[:, 0].max())
     ]
     assert edges == sorted(edges)
+
+
+@pytest.mark.parametrize("recipe", ["fedavg-mlp", "centralized"])
+def test_validation_run_leaves_out_the_subjects_who_are_only_tested(tmp_path, recipe):
+    report = small_run(tmp_path, recipe, devices=2, hold_out=1, settings={"rounds": 1, "validation": True})
+    assert (report.scored_on, report.accuracy.devices) == ("validation windows", 2)
+    assert report.accuracy_held_out is None
