@@ -8,8 +8,8 @@ from torch.nn import functional as F
 
 _SHORTEST_SIGNAL = 8  # three strides of 2 leave nothing to pool in a shorter window
 _KERNEL = 5
-# In units of the scaled windows. It keeps a resting sensor's noise from being blown up into a signal.
-_VARIANCE_FLOOR = 0.01
+# In units of the scaled windows: above a dead channel's noise, below the sway of someone who stands still.
+_VARIANCE_FLOOR = 1e-4
 
 
 class SmallCnn(nn.Module):
