@@ -19,6 +19,8 @@ from coordinator.store import open_store
 from edge_client.state import Trained
 from export.board.files import Format, export_model
 from export.board.runtime import Classifier
+from export.board.values import INPUT, OUTPUT
+from learn.onnx_engine import open_session, quiet_options
 from replay.sources import load_dataset
 from replay.splits import Windows, split
 from sparsefleet.trained import load_trained
@@ -28,14 +30,16 @@ PRECISIONS = ("float32", "int8")
 KINDS: list[tuple[Format, str]] = list(product(get_args(Format), PRECISIONS))
 
 
-def median_milliseconds(contenders: Sequence[Callable[[], object]], bursts: int) -> list[float]:
+def median_milliseconds(
+    contenders: Sequence[Callable[[], object]], bursts: int, clock: Callable[[], float] = time.perf_counter
+) -> list[float]:
     times: list[list[float]] = [[] for _ in contenders]
     for _ in range(bursts + 1):
         for step, record in zip(contenders, times, strict=True):
             for _ in range(BURST):
-                start = time.perf_counter()
+                start = clock()
                 step()
-                record.append(time.perf_counter() - start)
+                record.append(clock() - start)
     return [1000 * statistics.median(record[BURST:]) for record in times]  # the first burst warms up
 
 
@@ -51,11 +55,15 @@ def print_speed(dense: Path, pruned: Path, bursts: int) -> None:
     for classifier in map(Classifier.from_bytes, files):
         shape = (1, classifier.window, classifier.channels)
         calls.append(partial(classifier.predict, np.random.default_rng(0).standard_normal(shape, np.float32)))
+    # The first pair again, as a user's own code would call it. A Classifier has less overhead on both sides.
+    for data in files[:2]:
+        calls.append(partial(open_session(data, quiet_options(1)).run, [OUTPUT], {INPUT: calls[0].args[0]}))
+    files += files[:2]
     times = median_milliseconds(calls, bursts)
 
     print("| format | precision | dense bytes | pruned bytes | dense µs | pruned µs | speed-up |")
     print("|---" * 7 + "|")
-    for number, (format, precision) in enumerate(KINDS):
+    for number, (format, precision) in enumerate([*KINDS, ("onnx, by session.run", "float32")]):
         pair = slice(2 * number, 2 * number + 2)
         (large, small), (slow, fast) = map(len, files[pair]), times[pair]
         print(

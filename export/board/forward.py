@@ -5,6 +5,7 @@ they do for training, in float.
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 
 from export import network
 from export.board.constants import fold_constants
+from export.board.deferring import Deferred, Deferring
 from export.board.plan import Plan, has_kernel, keeps_grid
 from export.board.values import Grid, Numbers, Weights
 from export.lowering import primitives
@@ -54,6 +56,9 @@ class Forward:
         self._constants = fold_constants(plan, model)
         self._results: dict[int, Stored] = {}
         self._held_on: dict[int, Grid] = {}  # for the results that are int8
+        # Each of these is in `_results` too, as true values. Only the nodes that are read reach the file.
+        self._deferred: dict[int, Deferred] = {}
+        self._deferring = Deferring(self._per_channel)
         self.windows = Value(Tape(), (BATCH, model.graph.window, model.graph.channels))
         for position, layer in plan.layers.items():
             result = self._scaled(model) if position == 0 else self._lower(position, layer)
@@ -71,27 +76,50 @@ class Forward:
         return result.holding(self._target.dequantise(result.value, self._held_on[position]))
 
     def _scaled(self, model: Model) -> Stored:
-        x = self.windows
-        if model.scaler.blob:
-            mean, scale = (
-                self._target.per_channel(Numbers.of(x.tape, numbers), model.graph.window)
-                for numbers in model.scaler.mean_and_scale(model.graph.channels)
-            )
-            x = (x - mean) / scale
-        windows = Stored(x, CHANNELS_LAST)
-        reduced = any(layer.inputs == (0,) and _pools_all_time(layer) for layer in self._plan.layers.values())
-        return self._target.for_reducing(windows) if reduced else windows
+        windows = Stored(self.windows, CHANNELS_LAST)
+        if any(layer.inputs == (0,) and _pools_all_time(layer) for layer in self._plan.layers.values()):
+            windows = self._target.for_reducing(windows)
+        if not model.scaler.blob:
+            return windows
+        self._deferred[0] = self._deferring.scaled(
+            windows, *model.scaler.mean_and_scale(model.graph.channels)
+        )
+        return self._deferring.settled(self._deferred[0])
+
+    def _per_channel(self, array: Floats, x: Stored) -> Value:
+        numbers = Numbers.of(x.value.tape, array)
+        if x.order == CHANNELS_LAST:
+            return self._target.per_channel(numbers, x.torch_shape[2])
+        return numbers.reshape(len(array), 1)
 
     def _lower(self, position: int, layer: Layer) -> Stored:
         if not is_batched(layer.shape):
             return Stored.plain(Numbers.of(self.windows.tape, self._constants[position]))
         if has_kernel(layer):
             return self._weighted(position, layer)
+        if deferred := self._defer(layer):
+            self._deferred[position] = deferred
+            return self._deferring.settled(deferred)
         if keeps_grid(layer) and layer.inputs[0] in self._held_on:
             self._held_on[position] = self._held_on[layer.inputs[0]]
-            inputs = [self._results[layer.inputs[0]]]
-        else:
-            inputs = [self.in_float(source) for source in layer.inputs]
+            return self._unweighted(layer, [self._results[layer.inputs[0]]])
+        return self._unweighted(layer, [self.in_float(source) for source in layer.inputs])
+
+    def _defer(self, layer: Layer) -> Deferred | None:
+        if self._deferred.keys().isdisjoint(layer.inputs):
+            return None
+        inputs: list[Deferred | float] = []
+        for source in layer.inputs:
+            shape = self._plan.layers[source].shape
+            if not shape:
+                inputs.append(float(self._constants[source]))
+            elif len(shape) == 3 and is_batched(shape):
+                inputs.append(self._deferred.get(source) or Deferred.nothing(self.in_float(source)))
+            else:
+                return None
+        return self._deferring.through(layer, inputs, partial(self._unweighted, layer))
+
+    def _unweighted(self, layer: Layer, inputs: list[Stored]) -> Stored:
         if isinstance(layer.operation, Pool):
             return self._pool(inputs[0], layer.operation)
         if isinstance(layer.operation, network.Reduce) and layer.operation.kind == "max":
@@ -115,7 +143,19 @@ class Forward:
             self._held_on[position] = grids[1]
         if isinstance(layer.operation, network.Linear):
             source, kernel = self._before_flattening(source, kernel)
-        x = self._in_int8(source, grids[0]) if grids else self.in_float(source)
+        deferred = self._deferred.get(source)
+        if grids:
+            x = self._in_int8(source, grids[0])
+        elif deferred and source != layer.inputs[0]:
+            x, (kernel, bias) = deferred.stored, deferred.absorbed_by(kernel, bias)
+        elif deferred and isinstance(layer.operation, network.Conv) and groups == 1:
+            # The offset cannot go into the bias, since the padding has none.
+            x, kernel = (
+                self._deferring.centred(deferred),
+                kernel * deferred.factor[:, None].astype(np.float32),
+            )
+        else:
+            x = self.in_float(source)
         weights = Weights(kernel, bias, position in self._plan.rectified, grids)
         if isinstance(layer.operation, network.Conv):
             return self._target.convolve(x, weights, layer.operation)

@@ -15,6 +15,7 @@ from learn.layout import Floats
 # On x86 without VNNI, ONNX Runtime adds pairs of products in 16 bits, which larger weights would overflow.
 _WEIGHT_LEVELS = 64
 _BLOCK = 8  # the runtime's fast convolutions take channels in blocks of this many, or a single one
+_CHEAP_TO_REORDER = 2048  # elements: up to here, leaving that layout once beats leaving it after each pool
 
 
 class OnnxTarget:
@@ -75,10 +76,11 @@ class OnnxTarget:
         return Stored.plain(result.reshape(batch, channels, sliding.positions(length)))
 
     def over_time(self, x: Stored, layer: network.Layer) -> Stored:
-        # A convolution's result is pooled as the image that it is, in the runtime's own blocked layout.
+        # A convolution's large result is pooled as the image that it is, in the runtime's own blocked layout.
         signal = x.in_torch_order()
         source = signal.tape.reshaped_from.get(signal, signal)
-        if source.shape == (*signal.shape[:2], 1, signal.shape[2]):
+        _, channels, length = signal.shape
+        if source.shape == (*signal.shape[:2], 1, length) and channels * length > _CHEAP_TO_REORDER:
             signal = source
         mean = layer.operation == network.Reduce("mean", (2,))
         shape = (*signal.shape[:2], *(1 for _ in signal.shape[2:]))

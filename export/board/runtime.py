@@ -3,6 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
@@ -85,6 +86,8 @@ class _Onnx(Classifier):
 
     def __init__(self, data: bytes, threads: int) -> None:
         try:
+            from onnxruntime import OrtValue
+
             from learn.onnx_engine import open_session, quiet_options
 
             session = open_session(data, quiet_options(threads))
@@ -96,8 +99,19 @@ class _Onnx(Classifier):
         entries = session.get_modelmeta().custom_metadata_map
         super().__init__([each.shape for each in inputs], [each.shape for each in outputs], entries)
         self._call, self._input, self._outputs = session.run, inputs[0].name, [outputs[0].name]
+        # A single window goes through arrays that are bound once, which spares most of a call's fixed cost.
+        self._window = np.empty((1, self.window, self.channels), np.float32)
+        self._result = np.empty((1, len(self.labels)), np.float32)
+        binding = session.io_binding()
+        binding.bind_ortvalue_input(self._input, OrtValue.ortvalue_from_numpy(self._window))
+        binding.bind_ortvalue_output(self._outputs[0], OrtValue.ortvalue_from_numpy(self._result))
+        self._call_bound = partial(session.run_with_iobinding, binding)
 
     def _run(self, windows: Floats) -> Floats:
+        if windows.shape == self._window.shape:
+            self._window[...] = windows
+            self._call_bound()
+            return self._result.copy()
         probabilities: Floats = self._call(self._outputs, {self._input: windows})[0]
         return probabilities
 

@@ -29,9 +29,10 @@ class Case:
         return export_model(self.model, dict(metadata), format=format, ranges=ranges)
 
 
-def case_of(module, window=12, channels=3):
+def case_of(module, window=12, channels=3, level=1000, unit=1):
     noise = np.random.default_rng(0).standard_normal((9, window, channels))
-    windows = (noise * np.linspace(0.5, 20, channels) + np.linspace(1000, -10, channels)).astype(np.float32)
+    readings = noise * np.linspace(0.5, 20, channels) + np.linspace(level, -10, channels)
+    windows = (readings * unit).astype(np.float32)
     scaler = Scaler.from_moments(moments_of(windows))
     logits = module.eval()(torch.from_numpy(scaler.apply(windows)).transpose(1, 2).contiguous())
     model = Model(*compile_module(module, window=window, channels=channels), scaler=scaler)

@@ -61,6 +61,7 @@ FUNCTIONS = {
     "pools": lambda x: F.max_pool1d(F.relu(x), 2) + F.avg_pool1d(x, kernel_size=2) + torch.max_pool1d(x, 2),
     "shared relu": lambda x: torch.cat([F.max_pool1d(y := x.relu(), 2), y], 2),
     "norms": lambda x: F.layer_norm(x, (12,)) + F.group_norm(x, 2),
+    "gates": lambda x: x.amax(2, keepdim=True) * x.tanh() / (x[..., :1].exp() + x.sigmoid()),
     "casts": lambda x: x.clone().to(x.device).type_as(x),
 }
 

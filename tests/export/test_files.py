@@ -76,7 +76,14 @@ def test_a_classifier_takes_any_batch_and_tells_what_it_is(case, format, tmp_pat
         np.testing.assert_allclose(classifier.predict(case.windows[rows]), case.expected[rows], atol=1e-4)
     np.testing.assert_allclose(classifier.predict(case.windows[::-2]), case.expected[::-2], atol=1e-4)
     np.testing.assert_allclose(classifier.predict(case.windows.astype(float)), case.expected, atol=1e-4)
-    for wrong in (case.windows[0], case.windows[:, :8], case.windows.transpose(0, 2, 1)):
+    first, second = (classifier.predict(case.windows[row : row + 1].astype(float)) for row in (0, 1))
+    np.testing.assert_allclose(np.concatenate([first, second]), case.expected[:2], atol=1e-4)
+    for wrong in (
+        case.windows[:1, :1],
+        case.windows[0],
+        case.windows[:, :8],
+        case.windows.transpose(0, 2, 1),
+    ):
         with pytest.raises(ModelError, match=r"takes windows \[batch, 16, 3\]"):
             classifier.predict(wrong)
     np.testing.assert_allclose(classifier.predict(case.windows), case.expected, atol=1e-4)
