@@ -34,12 +34,17 @@ def _retimed(windows: Floats, random: np.random.Generator) -> Floats:
     pace = np.exp(random.uniform(-_STRETCH, _STRETCH, (count, 1)))
     shift = random.uniform(-_SHIFT, _SHIFT, (count, 1)) * time
     middle = (time - 1) / 2
-    positions = ((np.arange(time) - middle) * pace + middle + shift) % (time - 1)
+    positions = (np.arange(time) - middle) * pace + middle + shift
+    positions -= np.floor(positions / (time - 1)) * (time - 1)  # several times quicker than %
     before = np.minimum(positions.astype(np.intp), time - 2)
-    fraction = (positions - before).astype(np.float32)[..., None]
+    # numpy is slow to broadcast over a few channels, so an outer product repeats the fractions.
+    fraction = (positions - before).astype(np.float32).reshape(-1, 1).dot(np.ones((1, channels), np.float32))
     samples, rows = windows.reshape(-1, channels), before + time * np.arange(count)[:, None]
     earlier = samples.take(rows, axis=0)
-    retimed: Floats = earlier + (samples.take(rows + 1, axis=0) - earlier) * fraction
+    retimed: Floats = samples[1:].take(rows, axis=0)
+    retimed -= earlier
+    retimed *= fraction.reshape(windows.shape)
+    retimed += earlier
     return retimed
 
 
@@ -53,5 +58,6 @@ def _remounted(windows: Floats, random: np.random.Generator) -> Floats:
     mixing = np.eye(channels, dtype=np.float32) + normal(channels, _LEAK / channels**0.5)
     mixing *= np.exp(normal(1, _GAIN))
     level = np.full((1, time), 1 / time, np.float32) @ windows
-    remounted: Floats = windows @ mixing + (level - level @ mixing + normal(1, _OFFSET))
+    remounted: Floats = windows @ mixing
+    remounted += (level - level @ mixing + normal(1, _OFFSET)).repeat(time, axis=1)
     return remounted

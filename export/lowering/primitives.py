@@ -139,6 +139,14 @@ def total(x: Value, axes: tuple[int, ...]) -> Value:
     return _reduced("ReduceSum", x, axes).derived_from(x, lambda g: g.emit("Expand", sizes, shape=x.shape))
 
 
+def repeat(x: Value, axis: int, times: int) -> Value:
+    """Along an axis of size 1."""
+    if times == 1:
+        return x
+    sizes = tuple(times if at == axis else 1 for at in range(len(x.shape)))
+    return x.emit("Expand", sizes, shape=x.resized(axis, times)).derived_from(x, lambda g: total(g, (axis,)))
+
+
 def count(x: Value, axes: tuple[int, ...]) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 

@@ -1,5 +1,6 @@
 """Builds the whole program: forward pass, mean cross-entropy and the gradient of the flat weights."""
 
+import math
 from collections import Counter
 
 import numpy as np
@@ -13,6 +14,8 @@ from export.network import BATCH, Layer, Network
 from export.template import write_template
 from learn.graph_format import Dropout, Program
 from learn.graph_proto import FLOAT32
+
+_SHORT_ROW = 32
 
 
 def lower_network(net: Network, dense_kernel_size: int | None = None) -> Program:
@@ -61,10 +64,26 @@ def _forward(net: Network, weights: Value, windows: Value) -> tuple[Value, dict[
                 mask = Value(weights.tape, tuple(shape[axis] for axis in order))
                 masks[mask] = rate
                 result = Stored(inputs[0].in_order(order) * mask, order)
+            case network.Arithmetic():
+                result = lower_layer(layer, _without_short_broadcasts(inputs))
             case _:
                 result = lower_layer(layer, inputs)
         results.append(result)
     return results[net.output].in_torch_order(), masks
+
+
+def _without_short_broadcasts(operands: list[Stored]) -> list[Stored]:
+    """The runtime broadcasts a row at a time. With few channels, it pays to repeat them along time first."""
+    _, signal = sorted(operands, key=lambda each: abs(math.prod(each.value.shape)))
+    if signal.order != CHANNELS_LAST or not 1 < signal.value.shape[2] <= _SHORT_ROW:
+        return operands
+    _, length, channels = signal.value.shape
+    return [
+        Stored(primitives.repeat(each.in_order(CHANNELS_LAST), 1, length), CHANNELS_LAST)
+        if each.torch_shape[-2:] == (channels, 1) and len(each.order) <= 3
+        else each
+        for each in operands
+    ]
 
 
 def _relu_after_pooling(net: Network) -> list[Layer]:
