@@ -90,7 +90,9 @@ class _Onnx(Classifier):
 
             from learn.onnx_engine import open_session, quiet_options
 
-            session = open_session(data, quiet_options(threads))
+            options = quiet_options(threads)
+            options.enable_mem_reuse = False  # its checks take time, and the memory plan shares space anyway
+            session = open_session(data, options)
         except ImportError as error:
             raise ModelError("an ONNX model needs onnxruntime; install it, or export as tflite") from error
         except LearnError as error:
