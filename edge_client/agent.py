@@ -47,6 +47,15 @@ class Agent:
         if self._device.is_in_a_run:
             self._network.submit(lambda: self._send([Frame(Kind.GONE, 0, data=self._process)]))
 
+    def share(self, prediction: bytes) -> None:
+        """From any thread. It is dropped rather than queued, and never spends a run's `device_budget`."""
+
+        def publish() -> None:
+            if self._most_bytes is None and not self._link.unacknowledged:
+                self._link.publish(self._topics.predictions(self._device.name), prediction)
+
+        self._network.submit(publish)
+
     def connected(self) -> None:
         log.info("connected to the broker")
         self._say_hello()

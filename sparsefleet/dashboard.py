@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from coordinator.enrolment.access import FleetAccess
 from coordinator.errors import RunError
 from coordinator.monitoring.monitor import Monitor, OnStatus
 from coordinator.web.site import Site, checked_site
@@ -26,6 +27,7 @@ class Serving(msgspec.Struct):
     folder: str
     site: Site
     predictions: Endpoint | None
+    fleet: tuple[str, str | None, bool] | None  # its folder, and how its broker is reached
 
 
 class Dashboard:
@@ -41,11 +43,13 @@ class Dashboard:
         insecure: bool = False,
     ) -> None:
         files = [str(Path(file).expanduser().absolute()) if file else None for file in (certificate, key)]
+        self.insecure = insecure
         self.site = checked_site(address, files[0], files[1], insecure=insecure)
         self.predictions = parse_endpoint(predictions.rstrip("/"), insecure=insecure) if predictions else None
 
-    def serving(self, folder: Path) -> Serving:
-        return Serving(str(folder.absolute()), self.site, self.predictions)
+    def serving(self, folder: Path, fleet: FleetAccess | None = None) -> Serving:
+        reached = (str(fleet.folder.path.absolute()), fleet.broker, fleet.insecure) if fleet else None
+        return Serving(str(folder.absolute()), self.site, self.predictions, reached)
 
 
 def as_dashboard(http: "str | Dashboard | None", insecure: bool) -> Dashboard | None:
@@ -53,12 +57,14 @@ def as_dashboard(http: "str | Dashboard | None", insecure: bool) -> Dashboard | 
 
 
 @contextlib.contextmanager
-def watched(folder: Path, dashboard: Dashboard | None, on_status: OnStatus | None) -> Iterator[Monitor]:
+def watched(
+    folder: Path, dashboard: Dashboard | None, on_status: OnStatus | None, fleet: FleetAccess | None = None
+) -> Iterator[Monitor]:
     """For the length of a run. The monitor ends first, so that the dashboard can show how the run ended."""
     monitor = Monitor(folder, on_status)
     with contextlib.ExitStack() as outer, monitor.running():
         if dashboard:
-            outer.enter_context(_served_by_a_child(dashboard.serving(folder)))
+            outer.enter_context(_served_by_a_child(dashboard.serving(folder, fleet)))
         yield monitor
 
 
@@ -71,7 +77,7 @@ def _served_by_a_child(serving: Serving) -> Iterator[None]:
         line = server.stdout.readline().decode().strip()
         if not line.isdecimal():
             raise RunError(line or "the dashboard did not start")
-        log.info("dashboard: %s", serving.site.url(int(line)))
+        log.info("%s", serving.site.announcement(int(line)))
         try:
             yield
         finally:

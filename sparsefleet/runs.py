@@ -115,7 +115,7 @@ def coordinate(
         described = f"{launch.recipe_for(loaded).dataset or loaded.name}, held by the devices"
         store = stack.enter_context(launch.claim(loaded, described, synthetic=loaded.name in GENERATED))
         if not run.is_finished(store):
-            monitor = stack.enter_context(watched(launch.folder, dashboard, on_status))
+            monitor = stack.enter_context(watched(launch.folder, dashboard, on_status, boards.access))
             if boards.access:
                 store.set_facts(fleet=boards.access.folder.current().name)
             launch.train(store, boards.connect(stack, store.setup().recipe, expected), expected, monitor)

@@ -14,7 +14,10 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from coordinator.enrolment.access import FleetAccess
+from coordinator.enrolment.folder import FleetFolder
 from coordinator.errors import RunError
+from coordinator.web.predictions import Predictions
 from coordinator.web.watcher import Watcher
 from sparsefleet.dashboard import LAST_LOOK_SECONDS, Dashboard, PathLike, Serving
 from sparsefleet.errors import USER_ERRORS, require_extra
@@ -25,14 +28,17 @@ if TYPE_CHECKING:
 log = logging.getLogger("sparsefleet")
 
 
-def serve(run: PathLike, http: str | Dashboard | None = None) -> None:
-    """Serves a run, finished or under way, until Ctrl-C."""
+def serve(run: PathLike, http: str | Dashboard | None = None, *, fleet: PathLike | None = None) -> None:
+    """Serves a run, finished or under way, until Ctrl-C, with the predictions that `fleet`'s boards share."""
     require_extra("coordinator")
     dashboard = http if isinstance(http, Dashboard) else Dashboard(http) if http else Dashboard()
-    serving = dashboard.serving(Path(run).expanduser())
+    access = None if fleet is None else FleetAccess(FleetFolder(fleet), insecure=dashboard.insecure)
+    if access:
+        access.address("dashboard")  # a wrong folder should show now
+    serving = dashboard.serving(Path(run).expanduser(), access)
     watcher = Watcher(Path(run).expanduser())
     with serving.site.listen() as listener, served(serving, watcher, listener) as thread:
-        log.info("dashboard: %s", serving.site.url(listener.getsockname()[1]))
+        log.info("%s", serving.site.announcement(listener.getsockname()[1]))
         thread.join()
 
 
@@ -42,10 +48,8 @@ def served(serving: Serving, watcher: Watcher, listener: socket.socket) -> Itera
     import uvicorn
 
     from coordinator.web.app import make_app
-    from coordinator.web.predictions import Predictions
 
-    site, source = serving.site, serving.predictions
-    predictions = Predictions(source.broker, source.topic) if source else None
+    site, predictions = serving.site, _predictions(serving)
     app = make_app(watcher, site, functools.partial(_model_file, Path(serving.folder)), predictions)
     server = uvicorn.Server(
         uvicorn.Config(
@@ -71,6 +75,15 @@ def served(serving: Serving, watcher: Watcher, listener: socket.socket) -> Itera
         thread.join(timeout=1)
         if predictions:
             predictions.close()
+
+
+def _predictions(serving: Serving) -> Predictions | None:
+    if given := serving.predictions:
+        return Predictions(lambda: contextlib.nullcontext((given.broker, f"{given.topic}/+")), str(given))
+    if serving.fleet:
+        folder, broker, insecure = serving.fleet
+        return Predictions(FleetAccess(FleetFolder(folder), broker, insecure).for_predictions, None)
+    return None
 
 
 def _model_file(run: Path, name: str, format: "ModelFormat", precision: "Precision") -> tuple[str, bytes]:

@@ -45,6 +45,9 @@ class Topics:
     def up(self, device: str) -> str:
         return f"{self.prefix}/u/{device}"
 
+    def predictions(self, device: str) -> str:
+        return f"{self.prefix}/p/{device}"
+
 
 @dataclass(frozen=True)
 class Address:

@@ -1,4 +1,4 @@
-"""How the fleet's host reaches its broker: for a run, or to see who is there."""
+"""How the fleet's host reaches its broker: for a run, for a dashboard, or to see who is there."""
 
 import contextlib
 import ipaddress
@@ -75,6 +75,13 @@ class FleetAccess:
                     pass
                 stack.enter_context(sole_coordinator(self.address("claim")))
             yield self.address("coordinator")
+
+    @contextlib.contextmanager
+    def for_predictions(self) -> Iterator[tuple[Address, str]]:
+        """The broker, and the topic of what its boards share."""
+        address = self.address("dashboard")
+        with self.folder.watching() if self.folder.current().own else contextlib.nullcontext():
+            yield address, address.topics.predictions("+")
 
     def boards_present(self, seconds: float) -> set[str]:
         """Those that answer a call within this time."""

@@ -69,10 +69,15 @@ use_username_as_clientid true
 def _rules(fleet: Fleet, own: OwnBroker) -> str:
     """Whoever is not listed may do nothing."""
     topics = fleet.address.topics
-    blocks = [f"user {role.identity}\ntopic readwrite {topics.prefix}/#" for role in own.roles.values()]
+    everything, predictions = f"readwrite {topics.prefix}/#", f"read {topics.predictions('+')}"
+    blocks = [
+        f"user {credential.identity}\ntopic {predictions if role == 'dashboard' else everything}"
+        for role, credential in own.roles.items()
+    ]
     blocks += [
         f"user {board.credential.identity}\n"
-        f"topic write {topics.up(name)}\ntopic read {topics.down(name)}\ntopic read {topics.everyone}"
+        f"topic write {topics.up(name)}\ntopic write {topics.predictions(name)}\n"
+        f"topic read {topics.down(name)}\ntopic read {topics.everyone}"
         for name, board in sorted(fleet.boards.items())
         if board.credential
     ]

@@ -121,6 +121,10 @@ class FleetFolder:
         """Unlike a claim on the broker, this also holds while the broker is down."""
         return _locked(self.path / "visits" / "run", "coordinator", patience=0)
 
+    def watching(self) -> contextlib.AbstractContextManager[None]:
+        """Dashboards share a certificate, so a second one would push the first off the broker."""
+        return _locked(self.path / "visits" / "dashboard", "dashboard of this fleet", patience=0)
+
     def _lock(self) -> contextlib.AbstractContextManager[None]:
         return _locked(self.path, "fleet command")
 
@@ -141,7 +145,7 @@ class FleetFolder:
         for path, content in wanted.items():
             if not path.exists() or path.read_bytes() != content:
                 _write_private(path, content)
-        for lock in ("visits", "visits/run"):  # so that a coordinator need not write here
+        for lock in ("visits", "visits/run", "visits/dashboard"):  # so that a coordinator need not write here
             (self.path / lock).mkdir(0o700, exist_ok=True)
 
 

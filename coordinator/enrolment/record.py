@@ -11,9 +11,9 @@ from wire.login import Login
 FORMAT = 1
 
 # The fleet's broker allows one connection to each certificate, so that nobody can take over another's.
-# The host therefore has one for a run, one to defend its claim, and one for brief visits.
-Role = Literal["coordinator", "claim", "visitor"]
-ROLES: tuple[Role, ...] = ("coordinator", "claim", "visitor")
+# The host therefore has one for a run, one to defend its claim, one for brief visits and one for a dashboard.
+Role = Literal["coordinator", "claim", "visitor", "dashboard"]
+ROLES: tuple[Role, ...] = ("coordinator", "claim", "visitor", "dashboard")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -41,7 +41,7 @@ class Page(BaseModel, Generic[T]):
 
 
 class PredictionPage(Page[Prediction]):
-    source: str | None  # None without --predictions
+    source: str | None  # the URL of --predictions, or "fleet"; None with neither
     trouble: str
 
 
@@ -129,7 +129,7 @@ def make_app(watcher: Watcher, site: Site, model_file: ModelFile, predictions: P
     @app.get("/api/predictions")
     async def latest_predictions(paging: Paged) -> PredictionPage:
         latest = predictions.latest.copy() if predictions else {}
-        source, trouble = (predictions.source, predictions.trouble) if predictions else (None, "")
+        source, trouble = (predictions.url or "fleet", predictions.trouble) if predictions else (None, "")
         return PredictionPage(
             source=source, trouble=trouble, **paging.of([latest[n] for n in sorted(latest)])
         )

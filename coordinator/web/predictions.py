@@ -1,28 +1,27 @@
 """The latest predictions of the boards that publish theirs to TOPIC/NAME."""
 
-import math
+import contextlib
+import secrets
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated
 
 import msgspec
 
+from coordinator.errors import RunError
+from replay.errors import DataError
 from wire.address import Address, is_name
 from wire.errors import LinkError
 from wire.mqtt import MqttNetwork
+from wire.prediction import SharedPrediction
+
+# Gives the broker, and the topic with a + for the board's name, for as long as they may be used.
+Source = Callable[[], contextlib.AbstractContextManager[tuple[Address, str]]]
 
 _MOST_DEVICES = 10_000
 _LABELS_KEPT = 30
-
-_Text = Annotated[str, msgspec.Meta(max_length=200)]
-
-
-class _Published(msgspec.Struct):
-    label: _Text
-    confidence: Annotated[float, msgspec.Meta(ge=0, le=1)]
-    model: _Text
-    truth: _Text | None = None
+_RETRY_SECONDS = 2.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,13 +39,13 @@ class Prediction:
 class Predictions:
     """Whoever may publish on that broker is believed, so all of it is bounded."""
 
-    def __init__(self, broker: Address, topic: str) -> None:
-        self.source, self.trouble = f"{broker}/{topic}", "not connected yet"
+    def __init__(self, source: Source, url: str | None) -> None:
+        self.url = url  # of a topic that the user named; None for a fleet's own
+        self.trouble = "not connected yet"
         self.latest: dict[str, Prediction] = {}
-        self._network = MqttNetwork(broker, math.inf)
-        self._network.link(f"dashboard-{time.time_ns():x}", [f"{topic}/+"], self)
-        self._network.start()
-        threading.Thread(target=self._note_failures, name="predictions", daemon=True).start()
+        self._source, self._closed = source, threading.Event()
+        self._thread = threading.Thread(target=self._keep_listening, name="predictions", daemon=True)
+        self._thread.start()
 
     def connected(self) -> None:
         self.trouble = ""
@@ -57,7 +56,7 @@ class Predictions:
         if not is_name(device) or (not earlier and len(self.latest) >= _MOST_DEVICES):
             return
         try:
-            published = msgspec.json.decode(payload, type=_Published)
+            published = msgspec.json.decode(payload, type=SharedPrediction)
         except (ValueError, RecursionError, msgspec.DecodeError):
             return
         self.latest[device] = Prediction(
@@ -69,11 +68,17 @@ class Predictions:
         )
 
     def close(self) -> None:
-        self._network.close()
+        self._closed.set()
+        self._thread.join(timeout=3)
 
-    def _note_failures(self) -> None:
-        while not self._network.closing:
+    def _keep_listening(self) -> None:
+        while not self._closed.is_set():
             try:
-                self._network.work(1)
-            except LinkError as error:
+                with self._source() as (broker, topic), contextlib.closing(MqttNetwork(broker)) as network:
+                    network.link(f"dashboard-{secrets.token_hex(6)}", [topic], self)
+                    network.start()
+                    while not self._closed.is_set():
+                        network.work(0.2)
+            except (DataError, LinkError, OSError, RunError) as error:
                 self.trouble = str(error)
+                self._closed.wait(_RETRY_SECONDS)

@@ -37,6 +37,13 @@ class Site:
         scheme = "https" if self.certificate else "http"
         return f"{scheme}://{Address(host, port).url_host}:{port}/?token={self.token}"
 
+    def announcement(self, port: int) -> str:
+        """A token that the user gave outlasts this server, so it stays out of logs."""
+        url, is_given = self.url(port), self.token == os.environ.get(TOKEN_VARIABLE)
+        return (
+            f"dashboard: {url.removesuffix(self.token)}${TOKEN_VARIABLE}" if is_given else f"dashboard: {url}"
+        )
+
     def listen(self) -> socket.socket:
         family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
         try:

@@ -5,6 +5,8 @@ import logging
 import math
 import os
 import threading
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -16,6 +18,7 @@ from edge_client.live.line_classifier import LineClassifier
 from edge_client.live.loading import LiveModelFollower
 from edge_client.live.outbox import Outbox
 from edge_client.live.publisher import Publisher
+from edge_client.live.sharing import Sharing
 from edge_client.state import StateFolder
 from learn.errors import LearnError
 
@@ -27,15 +30,18 @@ _LAST_WAIT_SECONDS = 1.0
 _LINES_PER_WRITE = 20  # about what a pipe takes in one piece
 _ENCODER = msgspec.json.Encoder()
 
+Share = Callable[[bytes], object]  # must not wait
+
 
 class LiveSettings(msgspec.Struct):
     state: str
     samples: Endpoint | None = None  # None: standard input
     publish: Endpoint | None = None
+    share: bool = False  # with the fleet's dashboard
     serves_runs: bool = False  # then a run may yet bring a model, and an error would only restart this
 
 
-def classify_live(settings: LiveSettings, stop: threading.Event) -> None:
+def classify_live(settings: LiveSettings, stop: threading.Event, share: Share | None = None) -> None:
     """Returns when the input ends, when nobody is left to take the predictions, or at `stop`."""
     lines = LineClassifier(outlast_refusals=settings.serves_runs)
     with contextlib.ExitStack() as stack:
@@ -52,7 +58,7 @@ def classify_live(settings: LiveSettings, stop: threading.Event) -> None:
         source: Input = TopicInput(settings.samples) if settings.samples else PipeInput(_STDIN)
         stack.callback(source.close)
         stack.callback(_sum_up, lines, outboxes)
-        _pump(source, follower, lines, outboxes, stop)
+        _pump(source, follower, lines, outboxes, share, stop)
         while not (outboxes[0].flush(_POLL_SECONDS) or stop.is_set()):
             pass
         if not (lines.has_model or settings.serves_runs):
@@ -64,11 +70,13 @@ def _pump(
     follower: LiveModelFollower,
     lines: LineClassifier,
     outboxes: list[Outbox],
+    share: Share | None,
     stop: threading.Event,
 ) -> None:
     in_use: LoadedModel | None = None
     data: bytes | None = b""
-    while data is not None and not stop.is_set() and not all(outbox.broken for outbox in outboxes):
+    sharing = Sharing()
+    while data is not None and not stop.is_set() and (share or not all(one.broken for one in outboxes)):
         data = source.read(_POLL_SECONDS)
         if (latest := follower.latest) and latest is not in_use:
             lines.use(in_use := latest)
@@ -77,6 +85,8 @@ def _pump(
             encoded = list(map(as_line, predictions))
             for outbox in outboxes:
                 outbox.put(encoded)
+        if share and (line := sharing.due(predictions, time.monotonic())):
+            share(line)
 
 
 def as_line(prediction: Prediction) -> bytes:

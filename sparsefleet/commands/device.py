@@ -61,6 +61,9 @@ def register(commands: Commands) -> None:
         help="classify the lines on standard input, or on mqtt://127.0.0.1:PORT/TOPIC",
     )
     group.add_argument("--publish", metavar="URL", help="also send predictions to mqtt[s]://HOST:PORT/TOPIC")
+    group.add_argument(
+        "--share-predictions", action="store_true", help="show some of them on the fleet's dashboard"
+    )
     add_share_samples_option(group)
     parser.set_defaults(run=_run)
 
@@ -79,6 +82,8 @@ def log_to_stderr() -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
+    if args.share_predictions and not (args.live and args.bundle):
+        raise UsageError("--share-predictions needs --live and --bundle; without a fleet, use --publish")
     if not (args.data or args.library) and not (args.bundle or args.broker or args.id or args.login):
         _only_classify(args)
     elif not (args.data or args.library):
@@ -94,6 +99,7 @@ def _live_settings(args: argparse.Namespace, fleet: "Address | None") -> "LiveSe
     from edge_client.live.service import LiveSettings
 
     settings = LiveSettings(str(args.state.resolve()), serves_runs=fleet is not None)
+    settings.share = args.share_predictions
     if args.live not in (None, *_STDIN):
         settings.samples = parse_sample_endpoint(
             args.live, fleet, share_samples=args.share_samples, insecure=args.insecure
@@ -150,8 +156,7 @@ def _serve(args: argparse.Namespace) -> None:
         if settings or key:
             log.info("waiting for the fleet's broker at %s", address)
         settle(state)
-        if settings:
-            stack.enter_context(live_process(settings))
+        live = stack.enter_context(live_process(settings)) if settings else None
         limit_memory(args.memory)
         patience = math.inf if settings else args.patience or (math.inf if key else _PATIENCE)
         network = MqttNetwork(address, patience, args.keep_alive or KEEP_ALIVE_SECONDS)
@@ -160,6 +165,8 @@ def _serve(args: argparse.Namespace) -> None:
             name, library.load, state, threads=args.threads, policy=policy, on_model=partial(consider, state)
         )
         agent = Agent(device, network, address.topics, key)
+        if live:
+            live.on_shared = agent.share
         network.start()
         stack.callback(agent.say_goodbye)
         while not (args.once and agent.runs_finished):

@@ -17,6 +17,7 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser("serve", help=about, description=about)
     parser.add_argument("folder", type=Path, metavar="RUN")
     group = add_dashboard_options(parser, default="127.0.0.1:8000")
+    group.add_argument("--fleet", type=Path, metavar="DIR", help="show the predictions that its boards share")
     group.add_argument("--insecure", action="store_true", help="allow other machines without TLS")
     parser.set_defaults(run=_serve)
 
@@ -36,7 +37,7 @@ def add_dashboard_options(parser: argparse.ArgumentParser, default: str | None) 
     group.add_argument(
         "--predictions",
         metavar="URL",
-        help="show what boards --publish to mqtt[s]://HOST:PORT/TOPIC/NAME; give it without /NAME",
+        help="in place of a fleet's: what boards --publish to URL/NAME",
     )
     return group
 
@@ -62,4 +63,4 @@ def _serve(args: argparse.Namespace) -> None:
     from sparsefleet.serving import serve
 
     logging.getLogger("uvicorn").addHandler(logging.StreamHandler())  # for faults of ours
-    serve(args.folder, given_dashboard(args))
+    serve(args.folder, given_dashboard(args), fleet=args.fleet)

@@ -100,7 +100,8 @@ def test_downloads_and_live_predictions_with_the_token_for_everything(finished, 
                 visit.open("Model").get_by_role("button", name="ONNX int8").first.click()
             assert re.fullmatch(r"cluster-0\.int8\.onnx", download.value.suggested_filename)
             live = visit.open("Live")
-            expect(live).to_contain_text(f"Listening on mqtt://127.0.0.1:{port}/shared.")
+            expect(live).to_contain_text(f"--publish mqtt://127.0.0.1:{port}/shared/NAME")
+            expect(live).not_to_contain_text("Not listening")
             line = json.dumps(
                 {"sample": 9, "label": MARKUP, "confidence": 0.75, "truth": None, "model": "ab"}
             )

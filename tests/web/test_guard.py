@@ -80,6 +80,7 @@ def test_the_token_is_new_each_time_unless_it_is_given(monkeypatch):
     assert Dashboard(":0").site.host == Dashboard("0").site.host == "127.0.0.1"
     monkeypatch.setenv("SPARSEFLEET_TOKEN", "a" * 16)
     assert Dashboard().site.token == "a" * 16
+    assert Dashboard().site.announcement(80) == "dashboard: http://127.0.0.1:80/?token=$SPARSEFLEET_TOKEN"
     monkeypatch.setenv("SPARSEFLEET_TOKEN", "short")
     with pytest.raises(RunError, match="16 to 200"):
         Dashboard()

@@ -14,10 +14,12 @@ VIEWS.push({
       const feed = page.predictions;
       top.hidden = !feed || feed.items.length <= 10;
       if (!feed) return fill(list, empty(page.ended ? "The dashboard has closed." : "Loading…"));
+      const trouble = feed.trouble && h("p.banner.warn", `Not listening: ${feed.trouble}`);
       if (!feed.items.length) {
-        const topic = feed.source ?? "mqtt://HOST:PORT/TOPIC";
-        const here = feed.source ? `Listening on ${topic}${feed.trouble && ` (${feed.trouble})`}.` : ["Start this dashboard with ", h("code", `--predictions ${topic}`), "."];
-        return whenChanged(list, feed, () => fill(list, empty(here, " A board shares with ", h("code", `--publish ${topic}/NAME`), ".")));
+        const here = feed.source ? "No prediction has come yet." : ["Start this dashboard with ", h("code", "--fleet DIR"), "."];
+        const option = !feed.source || feed.source === "fleet" ? "--live --share-predictions" : `--live --publish ${feed.source}/NAME`;
+        const how = empty(here, " A board shares with ", h("code", option), ", once a run has left it a model.");
+        return whenChanged(list, feed, () => fill(list, trouble, how));
       }
       const colourOf = (label) => (run.labels.includes(label) ? colour(run.labels.indexOf(label)) : themed("idle"));
       const chip = (label) => {
@@ -42,7 +44,7 @@ VIEWS.push({
       const text = search.value.trim().toLowerCase();
       const found = feed.items.filter((one) => `${one.device}\n${one.label}`.toLowerCase().includes(text));
       fill(
-        list, feed.trouble && h("p.banner.warn", feed.trouble), table(columns, found.slice(0, MOST_PREDICTIONS_SHOWN)),
+        list, trouble, table(columns, found.slice(0, MOST_PREDICTIONS_SHOWN)),
         found.length > MOST_PREDICTIONS_SHOWN && hint(`and ${count(found.length - MOST_PREDICTIONS_SHOWN)} more: filter to see them`),
         h("div.fleet", run.labels.map(chip)),
       );
