@@ -44,7 +44,7 @@ class Exchanges:
         self.counted_to = store.last_replies()
         self.round = 0
         self.spending = Spending(store.setup().recipe.device_budget, store.entries())
-        self.message_bytes = 0  # a running total, for progress
+        self.message_bytes = store.message_bytes()  # a running total, for progress
 
     def prepare(
         self,

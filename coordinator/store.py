@@ -182,6 +182,11 @@ class Store:
     def last_exchange(self) -> int:
         return self._database.execute("SELECT max(exchange) FROM ledger").fetchone()[0] or 0
 
+    def message_bytes(self) -> int:
+        """Of every request and reply that arrived."""
+        query = "SELECT total(json_extract(down, ?1)) + total(json_extract(up, ?1)) FROM ledger"
+        return int(self._database.execute(query, ("$.packets",)).fetchone()[0])
+
     def last_replies(self) -> dict[str, tuple[int, int]]:
         """By device: the session and exchange of its latest reply."""
         query = "SELECT device, session, max(exchange) FROM ledger WHERE traffic != 'null' GROUP BY device"

@@ -49,7 +49,7 @@ def _of_rounds(status: Status) -> str:
         return "timing the first round"
     parts = [f"{timedelta(seconds=round(status.seconds_left))} left", status.phase]
     parts += [f"loss {status.loss:.4f}"] if status.loss is not None else []
-    return "  ".join([*parts, f"{status.message_bytes / 2**20:,.1f} MB"])
+    return "  ".join([*parts, f"{status.message_bytes / 2**20:,.2f} MB"])
 
 
 def _of_devices(status: Status) -> tuple[int, int, str]:

@@ -10,6 +10,7 @@ import pytest
 
 import sparsefleet
 from coordinator.errors import RunError
+from coordinator.monitoring.monitor import Monitor
 from coordinator.monitoring.reader import RunReader
 from coordinator.monitoring.status import LiveFolder
 from coordinator.strategies.fedavg import FedAvg
@@ -58,12 +59,42 @@ def test_a_paused_and_stopped_run_resumes_to_the_same_model(tmp_path):
     ]
     assert seen[1].device_states == {"ready": 3}
 
-    resumed = small_run(run, "fedavg", strategy=acting(lambda _: None), resume=True, **SHORT)
-    assert resumed.model_sha256 == small_run(tmp_path / "plain", "fedavg", **SHORT).model_sha256
+    ends = []
+    resumed = small_run(
+        run, "fedavg", strategy=acting(lambda _: None), resume=True, on_status=ends.append, **SHORT
+    )
+    so_far = ends[-1].message_bytes
+    plain = small_run(tmp_path / "plain", "fedavg", on_status=ends.append, **SHORT)
+    assert resumed.model_sha256 == plain.model_sha256
+    assert so_far > ends[-1].message_bytes > 0  # the boards joined twice
     assert not sparsefleet.audit(run).problems
     assert reader.look() == RunReader(run).whole()
     assert reader.look().run.measured_bytes == resumed.bytes.wire
     assert not live.path.exists()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("stage", "rounds_done"), [("training", 0), ("scoring", 3)])
+def test_a_stop_before_or_after_the_rounds_loses_nothing(tmp_path, monkeypatch, stage, rounds_done):
+    run, enter = tmp_path / "run", Monitor.enter
+
+    def stop_on_entering(monitor, entered):
+        enter(monitor, entered)
+        if entered == stage:
+            LiveFolder(run).make_wish("stop")
+            wait_for(lambda: not monitor._fleet[0]._network._deferred.empty(), "the stop to be noticed")
+
+    with monkeypatch.context() as patch, pytest.raises(sparsefleet.Stopped):
+        patch.setattr(Monitor, "enter", stop_on_entering)
+        small_run(run, "fedavg", **SHORT)
+    stopped = RunReader(run).whole().run
+    assert (stopped.state, stopped.rounds_completed) == ("stopped", rounds_done)
+    resumed, plain = (
+        small_run(run, "fedavg", resume=True, **SHORT),
+        small_run(tmp_path / "b", "fedavg", **SHORT),
+    )
+    assert (resumed.model_sha256, resumed.accuracy) == (plain.model_sha256, plain.accuracy)
+    assert not sparsefleet.audit(run).problems
 
 
 @pytest.mark.long
