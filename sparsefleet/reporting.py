@@ -29,18 +29,19 @@ def report(
     require_extra("coordinator")
     if not runs:
         raise UsageError("a report needs a run")
-    folders = [Path(run).expanduser() for run in runs]
-    pictures = _named_apart([RunReader(folder).whole() for folder in folders], folders)
-    files = {Path(out).expanduser() if out else folders[0] / "report.html": (page(pictures).encode(), _MARK)}
+    target = (Path(out) if out else Path(runs[0], "report.html")).expanduser()
+    if target.suffix.lower() not in (".html", ".htm"):  # so that not even `overwrite` hits a run's own files
+        raise UsageError(f"{target}: the report's name must end in .html")
+    pictures = _pictures(runs)
+    files = {target: page(pictures).encode()}
     for name in TABLE_NAMES if csv else ():
-        text = as_csv(table_of_all(pictures, name)).encode()
-        files[Path(csv or "").expanduser() / f"{name}.csv"] = text, text.partition(b"\r\n")[0]
-    for path, (_, mark) in files.items():
+        files[Path(csv or "").expanduser() / f"{name}.csv"] = as_csv(table_of_all(pictures, name)).encode()
+    for path, content in files.items():
         if path.is_dir():
             raise UsageError(f"{path} is a folder; give the name of a file")
-        if path.exists() and not overwrite and mark not in _head(path):
+        if path.exists() and not overwrite and not _is_earlier(path, content):
             raise UsageError(f"{path} is not an earlier report: choose another name, or pass --overwrite")
-    for path, (content, _) in files.items():
+    for path, content in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content)
     return list(files)
@@ -51,14 +52,14 @@ def tables(run: PathLike, *others: PathLike) -> dict[str, "pandas.DataFrame"]:
     require_extra("data")
     import pandas
 
-    folders = [Path(one).expanduser() for one in (run, *others)]
-    pictures = _named_apart([RunReader(folder).whole() for folder in folders], folders)
+    pictures = _pictures([run, *others])
     found = {name: table_of_all(pictures, name) for name in TABLE_NAMES}
     return {name: pandas.DataFrame(list(one.rows), columns=one.columns) for name, one in found.items()}
 
 
-def _named_apart(pictures: Sequence[Picture], folders: Sequence[Path]) -> list[Picture]:
-    """By as few of their folders' last parts as tell them apart."""
+def _pictures(runs: Sequence[PathLike]) -> list[Picture]:
+    """Named by as few of their folders' last parts as tell them apart."""
+    folders = [Path(run).expanduser() for run in runs]
     parts = [folder.resolve().parts for folder in folders]
     if len(set(parts)) < len(parts):
         raise UsageError("a run is named twice")
@@ -66,9 +67,12 @@ def _named_apart(pictures: Sequence[Picture], folders: Sequence[Path]) -> list[P
     while len({own[-depth:] for own in parts}) < len(parts):
         depth += 1
     names = [name_of(Path(*own[-depth:])) for own in parts]
+    pictures = [RunReader(folder).whole() for folder in folders]
     return [replace(one, run=replace(one.run, name=name)) for one, name in zip(pictures, names, strict=True)]
 
 
-def _head(path: Path) -> bytes:
+def _is_earlier(path: Path, content: bytes) -> bool:
+    """A table to which the user has added a column is theirs."""
     with path.open("rb") as file:
-        return file.read(1024)
+        head = file.read(1024)
+    return head.startswith(content[: content.index(b"\n") + 1]) if path.suffix == ".csv" else _MARK in head

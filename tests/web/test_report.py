@@ -46,6 +46,12 @@ def test_only_an_earlier_report_is_replaced(finished, tmp_path):
     assert sparsefleet.report(finished, out=out, csv=tmp_path, overwrite=True) == sparsefleet.report(
         finished, out=out, csv=tmp_path
     )
+    mine.write_bytes(annotated := mine.read_bytes().replace(b"\r\n", b",my notes\r\n"))
+    with pytest.raises(UsageError, match="--overwrite"):
+        sparsefleet.report(finished, out=out, csv=tmp_path)
+    with pytest.raises(UsageError, match=r"must end in \.html"):
+        sparsefleet.report(finished, out=mine, overwrite=True)
+    assert mine.read_bytes() == annotated
     with pytest.raises(UsageError, match="twice"):
         sparsefleet.report(finished, finished)
     with pytest.raises(RunError, match="holds no run"):
