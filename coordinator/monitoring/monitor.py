@@ -131,6 +131,8 @@ def _attendance(switchboard: Switchboard, roster: Roster, expected: Expected) ->
     working, there = switchboard.waiting_for(), presence.present.copy() - presence.disconnected.copy()
 
     def state(device: str) -> Attendance:
+        if device in presence.spent:
+            return "spent"
         if device not in there:
             return "offline" if device in heard_at or device in enrolled else "missing"
         if device not in joined:

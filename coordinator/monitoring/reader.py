@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from coordinator import report
+from coordinator.budget import Fit
 from coordinator.monitoring import views
 from coordinator.monitoring.notes import History
 from coordinator.monitoring.scored import Scored
@@ -58,6 +59,7 @@ class RunReader:
             _add_facts(devices, store, enrolled, self._scored)
             share_read = None if caught_up else self._totals.last_exchange / store.last_exchange()
             versions = store.fact("versions", dict[str, str]) or {}
+            fit = store.fact("fit", Fit)
         state = self._state(status, is_live, finished)
         status, is_live = status or Status(), is_live and state not in ("finished", "stopped", "failed")
         _add_attendance(devices, status, is_live, self._scored)
@@ -70,6 +72,9 @@ class RunReader:
             error=status.error if state == "failed" else "",
             phase=rounds[-1].phase if rounds else "",
             rounds=setup.recipe.rounds,
+            rounds_asked=fit.asked_rounds
+            if fit and fit.rounds == setup.recipe.rounds
+            else setup.recipe.rounds,
             rounds_completed=last_round or 0,
             seconds_left=status.seconds_left if state in ("training", "pausing", "paused") else None,
             devices_wanted=status.wanted or len(enrolled),
@@ -160,7 +165,7 @@ def _add_attendance(
     for name, seen in status.devices.items():
         device = devices.setdefault(name, views.Device(name=name))
         # Without a coordinator nobody can tell who is there now, only who had gone before.
-        device.state = seen.state if is_live or seen.state in ("offline", "missing") else "unknown"
+        device.state = seen.state if is_live or seen.state in ("offline", "missing", "spent") else "unknown"
         device.last_contact = seen.heard_at or device.last_contact
         if seen.train_records is not None:
             device.board, device.train_records = seen.board, seen.train_records

@@ -13,6 +13,7 @@ class Scored(msgspec.Struct):
     run: str
     scored_on: str
     accuracy: Accuracy | None
+    accuracy_held_out: Accuracy | None
     sparsity: float
     missing_devices: set[str]
     devices: dict[str, DeviceReport]
@@ -28,18 +29,24 @@ class Scored(msgspec.Struct):
     def result(self) -> views.Result | None:
         if not (accuracy := self.accuracy):
             return None
-        worst = (name for name, own in self.devices.items() if own.accuracy == accuracy.worst)
+        held_out = self.accuracy_held_out
         return views.Result(
-            accuracy=views.Spread(
-                devices=accuracy.devices,
-                mean=accuracy.mean,
-                std=accuracy.std,
-                worst=accuracy.worst,
-                worst_device=next(worst, ""),
-            ),
+            accuracy=self._spread(accuracy, trained=True),
+            held_out=self._spread(held_out, trained=False) if held_out and held_out != accuracy else None,
             macro_balanced=accuracy.macro_balanced,
             macro_f1=accuracy.macro_f1,
             confusion=accuracy.confusion,
+        )
+
+    def _spread(self, accuracy: Accuracy, *, trained: bool) -> views.Spread:
+        tied = [name for name, own in self.devices.items() if own.accuracy == accuracy.worst]
+        worst = min(tied, key=lambda name: bool(self.devices[name].train_records) != trained, default="")
+        return views.Spread(
+            devices=accuracy.devices,
+            mean=accuracy.mean,
+            std=accuracy.std,
+            worst=accuracy.worst,
+            worst_device=worst,
         )
 
     def state_of(self, device: str) -> views.DeviceState:

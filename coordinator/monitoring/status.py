@@ -15,7 +15,7 @@ import msgspec
 FORMAT_VERSION = 1
 
 Stage = Literal["gathering", "training", "paused", "scoring", "finished", "stopped", "failed"]
-Attendance = Literal["working", "ready", "joining", "offline", "missing"]
+Attendance = Literal["working", "ready", "joining", "offline", "missing", "spent"]
 Wish = Literal["run", "pause", "stop"]
 
 
@@ -34,7 +34,7 @@ class Status(msgspec.Struct, kw_only=True):
     rounds_done: int = 0
     phase: str = ""  # of the latest round
     loss: float | None = None
-    message_bytes: int = 0  # since this coordinator started
+    message_bytes: int = 0
     seconds_left: float | None = None  # until the last round ends
     wanted: int = 0  # devices, before training starts
     asked: int = 0  # devices, in the query under way

@@ -1,15 +1,30 @@
 """Running totals of a ledger, by round, by device and by kind, so that no entry is booked twice."""
 
+import itertools
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
-from coordinator.accounts import Books
+from coordinator.accounts import Account, Books, Direction
 from coordinator.ledger import ITEMS, TERMS, Entry
 from coordinator.monitoring.views import Device, LedgerLine, Spread
 from coordinator.store import Store
 
-_BOOKED_AT_ONCE = 50  # so few rows die young, and cost the garbage collector nothing
+
+class _Rows(defaultdict[tuple[int, str, Direction], Account]):
+    """A device's rows of all rounds are one account: making new ones took a third of the time."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.terms = Account()  # of all devices
+        self.accounts: dict[tuple[str, Direction], Account] = {}
+
+    def __missing__(self, key: tuple[int, str, Direction]) -> Account:
+        if (own := key[1:]) not in self.accounts:
+            self.accounts[own] = replace(self.terms, items=Counter())
+        self[key] = self.accounts[own]
+        return self[key]
 
 
 class Totals:
@@ -22,18 +37,15 @@ class Totals:
         self.formula: Counter[int] = Counter()
         self.accuracy: dict[int, Spread] = {}
         self._books = Books()
-        self._items: dict[str, defaultdict[str, int]] = {"down": defaultdict(int), "up": defaultdict(int)}
-        self._charged: Counter[str] = Counter()  # by term
-        self._skipped: Counter[str] = Counter()
+        self._books.rows = self._rows = _Rows()
         self._scores: defaultdict[int, dict[str, float]] = defaultdict(dict)  # of the latest round alone
 
     def take(self, store: Store, entries: Sequence[Entry]) -> None:
         if not entries:
             return
         note_contacts(self.devices, entries)
-        for first in range(0, len(entries), _BOOKED_AT_ONCE):
-            self._books.take(store, entries[first : first + _BOOKED_AT_ONCE])
-            self._empty_books()
+        for number, of_one_round in itertools.groupby(entries, lambda entry: entry.round):
+            self._book(store, number, of_one_round)
         for entry in entries:
             if not entry.superseded and (accuracy := _accuracy(entry)) is not None:
                 self._scores[entry.round].setdefault(entry.device, accuracy)
@@ -43,35 +55,35 @@ class Totals:
         self.last_exchange = last.exchange
 
     def lines(self) -> list[LedgerLine]:
-        down, up = self._items["down"], self._items["up"]
+        down, up, terms = defaultdict[str, int](int), defaultdict[str, int](int), self._rows.terms
+        for (_, direction), account in self._rows.accounts.items():
+            totals = down if direction == "down" else up
+            for item, count in account.items.items():
+                totals[item] += count
         return [
             LedgerLine(
                 item=item,
                 down=down[item],
                 up=up[item],
                 measured=down[item] + up[item],
-                formula=self._charged[item] if item in TERMS else None,
-                skipped=self._skipped[item] if item in TERMS else None,
+                formula=terms.formula[item] if item in TERMS else None,
+                skipped=terms.skipped[item] if item in TERMS else None,
             )
             for item in ITEMS
         ]
 
-    def _empty_books(self) -> None:
-        for (number, name, direction), account in self._books.rows.items():
-            items, measured = self._items[direction], 0
-            for item, count in account.items.items():
-                items[item] += count
-                measured += count
-            for term, count in account.formula.items():
-                self._charged[term] += count
-                self._skipped[term] += account.skipped[term]
-                self.formula[number] += count
-            self.measured[number] += measured
-            if direction == "down":
-                self.devices[name].bytes_down += measured
-            else:
-                self.devices[name].bytes_up += measured
-        self._books.rows.clear()
+    def _book(self, store: Store, number: int, entries: Iterable[Entry]) -> None:
+        rows = self._rows
+        charged = rows.terms.formula.total()
+        self._books.take(store, entries)
+        self.formula[number] += rows.terms.formula.total() - charged
+        for name in {name for _, name, _ in rows}:
+            device = self.devices[name]
+            before = device.bytes_down + device.bytes_up
+            device.bytes_down = rows.accounts[name, "down"].items.total()
+            device.bytes_up = rows.accounts[name, "up"].items.total()
+            self.measured[number] += device.bytes_down + device.bytes_up - before
+        rows.clear()
 
 
 def note_contacts(devices: dict[str, Device], entries: Iterable[Entry]) -> None:
@@ -81,7 +93,7 @@ def note_contacts(devices: dict[str, Device], entries: Iterable[Entry]) -> None:
             device = devices[entry.device] = Device(name=entry.device)
         if entry.traffic:
             device.last_contact = entry.time + entry.seconds
-        if entry.trouble and entry.outcome != "absent":
+        if entry.trouble and not (entry.outcome == "absent" and device.last_error):  # which says more
             device.last_error, device.last_error_round = entry.trouble, entry.round
         if vitals := entry.vitals:
             device.training_seconds = vitals.milliseconds / 1000

@@ -31,6 +31,7 @@ class Result:
     """Of the models that the devices ended with."""
 
     accuracy: Spread
+    held_out: Spread | None  # of subjects who never trained, if `accuracy` is of others
     macro_balanced: float
     macro_f1: float
     confusion: list[list[int]]  # [true][predicted], pooled over the devices
@@ -45,6 +46,7 @@ class Run:
     error: str
     phase: str
     rounds: int
+    rounds_asked: int  # more than `rounds` if they did not fit `device_budget`
     rounds_completed: int
     seconds_left: float | None
     devices_wanted: int

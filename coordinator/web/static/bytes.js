@@ -27,7 +27,7 @@ function growthFigure({ run, rounds }, height) {
     line("measured", rounds, running(rounds, "measured_bytes"), colour(0)),
     line("formula", rounds, running(rounds, "formula_bytes"), themed("idle"), { line: { dash: "dash" } }),
   ]);
-  const y = { title: "MB so far", rangemode: "tozero", hoverformat: ",.2f" };
+  const y = { title: "MB so far", rangemode: "tozero", hoverformat: ",.4~r" };
   return { traces, x: roundAxis(run.rounds), y, height, ...phaseMarks(rounds) };
 }
 

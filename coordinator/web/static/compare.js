@@ -22,6 +22,12 @@ function comparisonTable(runs) {
   ], runs);
 }
 
+/** Pooling moves only training windows, so a centralized run compares with a federated one. */
+function testedOn({ run, devices }) {
+  const windows = devices.filter((d) => d.test_records).map((d) => [d.name, d.test_records]);
+  return JSON.stringify([run.data.replace(", under the pooled partition", ""), run.scored_on, run.recipe.split, run.labels, windows]);
+}
+
 function differences(runs) {
   const settings = runs.map((run) => ({ data: run.data, "scored on": run.scored_on, ...run.recipe, ...run.versions }));
   const keys = [...new Set(settings.flatMap(Object.keys))];
@@ -35,8 +41,8 @@ VIEWS.push({
   id: "compare", title: "Compare", only: "comparison",
   build(root, { pictures }) {
     const runs = pictures.map(({ run }) => run);
-    const tests = new Set(runs.map((run) => JSON.stringify([run.data, run.scored_on, run.recipe.split, run.labels])));
-    const unlike = tests.size > 1 && h("p.banner.warn", "These runs differ in their data or split, so their accuracies do not compare.");
+    const tests = new Set(pictures.map(testedOn));
+    const unlike = tests.size > 1 && h("p.banner.warn", "These runs were tested on different windows, so their accuracies do not compare.");
     fill(card(root, "full", "Runs"), unlike, comparisonTable(runs));
     const byRound = card(root, "half", "Accuracy by round", "The mean over each round's devices, before any fine-tuning.");
     const byBytes = card(root, "half", "Accuracy by bytes", "The same, against the bytes of the rounds so far.");
@@ -51,7 +57,7 @@ VIEWS.push({
     return () => {
       const x = roundAxis(Math.max(...runs.map((run) => run.rounds)));
       chart(byRound, null, () => ({ traces: drawn(pictures.map(curve)), x, ...common }), none);
-      const bytes = { title: "MB, on a log scale", type: "log", dtick: "D2", tickformat: "~r", hoverformat: ",.2f" };
+      const bytes = { title: "MB, on a log scale", type: "log", dtick: "D2", tickformat: "~r", hoverformat: ",.4~r" };
       chart(byBytes, null, () => ({ traces: drawn(pictures.map(overBytes)), x: bytes, ...common, hovermode: "closest" }), none);
     };
   },

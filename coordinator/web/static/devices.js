@@ -37,7 +37,7 @@ function sortedBy(devices, value, direction) {
 VIEWS.push({
   id: "devices", title: "Devices",
   build(root, page) {
-    const body = card(root, "full", "Devices", "Time, memory and temperature are from each device's latest training.");
+    const body = card(root, "full", "Devices", "Time, memory and temperature are from each device's latest training. Simulated devices tell the memory of the process that they share.");
     const columns = deviceColumns(page);
     let [sorted, direction, first, wanted] = [1, 1, 0, ""];
     const anew = (change) => () => { first = 0; change?.(); page.draw(); };

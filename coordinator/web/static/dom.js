@@ -40,11 +40,11 @@ function meter(share) {
 }
 
 const TONES = {
-  working: "busy", ready: "good", joining: "warn", offline: "bad", missing: "warn", unknown: "idle",
+  working: "busy", ready: "good", joining: "warn", offline: "bad", missing: "warn", spent: "warn", unknown: "idle",
   gathering: "warn", training: "busy", scoring: "busy", pausing: "warn", paused: "warn", stopping: "warn",
   stopped: "idle", finished: "good", failed: "bad", interrupted: "bad",
 };
-const STATE_WORDS = { gathering: "waiting for devices", scoring: "testing", missing: "never seen" };
+const STATE_WORDS = { gathering: "waiting for devices", scoring: "testing", missing: "never seen", spent: "out of budget" };
 const stateWord = (state) => STATE_WORDS[state] ?? state;
 const pill = (state, ...before) => h(`span.pill.${TONES[state]}`, ...before, stateWord(state));
 

@@ -9,6 +9,7 @@ function drawMembers(body, { run, devices, clusters }, page) {
     const block = ({ cluster, model }) => {
       const members = membersOf(cluster);
       const chips = h("div.fleet", members.slice(0, MOST_MEMBERS_NAMED).map((d) => h("span.chip", d.name)));
+      if (!members.length) chips.append(hint("No device trains this one."));
       if (members.length > MOST_MEMBERS_NAMED) chips.append(hint(`and ${count(members.length - MOST_MEMBERS_NAMED)} more`));
       chips.style.setProperty("--tone", colour(cluster));
       const file = (text, query) => downloadButton(page, text, `api/models/${model}?${query}`);

@@ -2,7 +2,7 @@
 
 const MOST_NAMED_IN_THE_MAP = 60;
 const MOST_NOTES = 5;
-const STATE_ORDER = ["offline", "missing", "joining", "working", "ready", "finished", "unknown"];
+const STATE_ORDER = ["offline", "missing", "spent", "joining", "working", "ready", "finished", "unknown"];
 
 function progressTile(run, rounds) {
   const underWay = run.live && run.state !== "paused" && run.state !== "gathering" && run.state !== "scoring";
@@ -14,23 +14,29 @@ function progressTile(run, rounds) {
     "Rounds done", `${count(run.rounds_completed)} / ${count(run.rounds)}`,
     meter(run.rounds ? run.rounds_completed / run.rounds : 0),
     hint(parts.join(" · ") || (underWay ? "timing the first round" : run.live ? "not started" : "")),
+    run.rounds_asked > run.rounds && hint(`the budget fits ${count(run.rounds)} of the ${count(run.rounds_asked)} asked for`),
   );
 }
 
 function accuracyTile(run) {
   const spread = run.result?.accuracy ?? run.accuracy;
-  if (!spread) return tile("Accuracy", "–", hint("not measured yet"));
+  if (!spread) return tile("Accuracy", "–", hint(run.state === "finished" ? "not measured" : "not measured yet"));
+  const title = run.result ? "Final accuracy" : "Accuracy, latest round";
+  return spreadTile(run.scored_on === "test windows" ? title : `${title}, on ${run.scored_on}`, spread);
+}
+
+function spreadTile(title, spread) {
   return tile(
-    run.result ? "Final accuracy" : "Accuracy, latest round", percent(spread.mean),
+    title, percent(spread.mean),
     hint(`± ${spread.std.toFixed(1)} over ${plural(spread.devices, "device")}`),
     hint(`worst: ${spread.worst_device}, ${percent(spread.worst)}`),
   );
 }
 
 function devicesTile(run) {
-  const { working = 0, ready = 0, finished = 0, offline = 0, missing = 0 } = run.device_states;
+  const { working = 0, ready = 0, finished = 0, offline = 0, missing = 0, spent = 0 } = run.device_states;
   const all = Math.max(sum(Object.values(run.device_states)), run.devices_wanted);
-  const trouble = [offline && `${count(offline)} offline`, missing && `${count(missing)} never seen`].filter(Boolean);
+  const trouble = Object.entries({ offline, missing, spent }).filter(([, n]) => n).map(([state, n]) => `${count(n)} ${stateWord(state)}`);
   const below = trouble.length ? h("p.hint", h("span.toned.bad", trouble.join(", "))) : null;
   if (run.state === "finished") return tile("Devices finished", `${count(finished)} / ${count(all)}`, below);
   if (!run.live) return tile("Devices", count(all), below, hint("no coordinator is asking them"));
@@ -65,9 +71,10 @@ function accuracyFigure({ run, rounds }, width) {
 }
 
 function lossFigure({ run, rounds }) {
-  const clusters = Math.max(0, ...rounds.map((round) => round.clusters.length));
-  const shared = (round) => (round.clusters.length > 1 ? null : round.loss);
-  const traces = [line("shared model", rounds, shared, clusters > 1 ? themed("idle") : colour(0))];
+  const most = Math.max(0, ...rounds.map((round) => round.clusters.length));
+  const clusters = most > PALETTE.length ? 1 : most; // too many to tell apart: their mean
+  const shared = (round) => (clusters > 1 && round.clusters.length > 1 ? null : round.loss);
+  const traces = [line(clusters < most ? "mean of the clusters" : "shared model", rounds, shared, clusters > 1 ? themed("idle") : colour(0))];
   for (let at = 0; clusters > 1 && at < clusters; at++) {
     const loss = (round) => (round.clusters.length > 1 ? round.clusters[at]?.loss : null);
     traces.push(line(`cluster ${at}`, rounds, loss, colour(at)));
@@ -97,11 +104,12 @@ function drawAttention(body, { run, devices }, page) {
   const note = (tone, who, text) => h("li", h(`strong.toned.${tone}`, who), " ", text);
   const heard = (device) => (device.last_contact ? `, last heard ${ago(device.last_contact, page)}` : "");
   const having = (test, tone, text) => devices.filter(test).map((device) => () => note(tone, device.name, text(device)));
-  const failedJustNow = (d) => d.last_error && d.last_error_round >= run.rounds_completed && !["offline", "joining"].includes(d.state);
+  const failedJustNow = (d) => d.last_error && d.last_error_round >= run.rounds_completed && !["offline", "joining", "spent"].includes(d.state);
   const notes = [
     ...having((d) => d.state === "offline", "bad", (d) => `is offline${heard(d)}`),
     ...having((d) => d.state === "joining" && d.last_error, "warn", (d) => `has not joined: ${d.last_error}`),
     ...having(failedJustNow, "warn", (d) => `failed in round ${d.last_error_round}: ${d.last_error}`),
+    ...having((d) => d.state === "spent", "warn", () => "has spent its device_budget"),
     ...having((d) => d.state === "missing", "warn", () => "has never been seen"),
     ...having((d) => d.flagged, "warn", (d) => `is flagged: ${d.flagged}`),
   ];

@@ -31,7 +31,7 @@ function rankingFigure({ run, devices, clusters }) {
   const named = ranked.length <= MOST_NAMED_IN_THE_MAP;
   const x = { type: "category", categoryarray: ranked.map((d) => plain(d.name)), showticklabels: named, showgrid: false };
   const y = percentAxis(102);
-  return { traces, x, y, barmode: "overlay", bargap: named ? 0.2 : 0, showlegend: clusters.length > 1 };
+  return { traces, x, y, barmode: "overlay", bargap: named ? 0.2 : 0, showlegend: clusters.length > 1 && clusters.length <= PALETTE.length };
 }
 
 VIEWS.push({
@@ -48,7 +48,7 @@ VIEWS.push({
       whenChanged(matrix, [run.id, run.name, result, none], () => {
         if (!result) return fill(matrix, empty(none));
         fill(
-          tiles, accuracyTile(run),
+          tiles, accuracyTile(run), result.held_out && spreadTile("Subjects who never trained", result.held_out),
           tile("Balanced accuracy", percent(result.macro_balanced), hint(`on ${run.scored_on}`)),
           tile("Macro F1", percent(result.macro_f1), hint("all devices pooled")),
           tile("Sparsity", percent(100 * run.sparsity), hint("of kernel weights")),
