@@ -49,7 +49,7 @@ VIEWS.push({
         if (!result) return fill(matrix, empty(none));
         fill(
           tiles, accuracyTile(run), result.held_out && spreadTile("Subjects who never trained", result.held_out),
-          tile("Balanced accuracy", percent(result.macro_balanced), hint(`on ${run.scored_on}`)),
+          tile("Balanced accuracy", percent(result.macro_balanced), hint(`the devices' mean, on ${run.scored_on}`)),
           tile("Macro F1", percent(result.macro_f1), hint("all devices pooled")),
           tile("Sparsity", percent(100 * run.sparsity), hint("of kernel weights")),
         );
