@@ -77,8 +77,8 @@ class Aggregator:
                 except StopIteration:
                     self._failing_since, self._refused = None, 0
                     del running[one]
-                except SumFailed as failure:
-                    failures[one] = failure
+                except SumFailed as error:
+                    failures[one] = error
                     del running[one]
             exchanges = self._run(steps, worked)
             for one in running:
