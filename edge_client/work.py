@@ -14,6 +14,7 @@ from learn.curve import Curve
 from learn.engine import Engine
 from learn.layout import Floats, Labels
 from learn.learner import Learner
+from learn.levels import usual_levels
 from learn.model import Model, load_graph
 from learn.onnx_engine import OnnxEngine
 from learn.scaler import Scaler, moments_of
@@ -70,7 +71,7 @@ class Worker:
         if isinstance(task, tasks.Calibrate):
             return Outcome(numbers=encode_numbers(activation_ranges(models[0], self._windows.train.x)))
         if isinstance(task, tasks.FineTune) and not (task.training and len(self._windows.tuning)):
-            return self._adopt(models[0])
+            return self._adopt(models[0].with_scaler(self._own_scaler(models[0])))
         if isinstance(task, tasks.Correct):
             correction = models[0].weights - _variate(memory, models[0])
             return Outcome(memory=Memory(correction=correction, variate=memory.variate))
@@ -101,9 +102,9 @@ class Worker:
                 kept = replace(memory, kept=weights, curve=None) if task.keep else None
                 return Outcome(weights, encode_numbers([loss]), memory=kept)
             case tasks.FineTune(training=tasks.Training() as training):
-                return self._adopt(model.with_weights(train(learner, model, training, random)[0]))
+                return self._adopt(self._tuned(learner, model, training, random))
             case tasks.TrainAlone():
-                return self._evaluate(model.with_weights(train(learner, model, task.training, random)[0]))
+                return self._evaluate(self._tuned(learner, model, task.training, random))
             case tasks.Probe():
                 gradient = learner.probe(model.weights, random, task.batch)
                 return Outcome(np.abs(gradient) if task.magnitude else gradient)
@@ -139,8 +140,17 @@ class Worker:
         vector, evaluations = new - old if task.change else new, learner.gradient_evaluations
         return Outcome(vector, memory=Memory(variate=new), gradient_evaluations=evaluations)
 
+    def _tuned(
+        self, learner: Learner, model: Model, training: tasks.Training, random: np.random.Generator
+    ) -> Model:
+        windows, scaler = self._windows.tuning, self._own_scaler(model)
+        tuned = model.with_weights(train(learner, model, training, random)[0]).with_scaler(scaler)
+        if not training.personal or model.graph.window == 1:  # a feature record has no level
+            return tuned
+        return tuned.with_levels(usual_levels(scaler.apply(windows.x), windows.y, model.graph.classes))
+
     def _adopt(self, model: Model) -> Outcome:
-        self._keep(model.with_scaler(self._own_scaler(model)))
+        self._keep(model)
         return Outcome()
 
     def _evaluate(self, model: Model) -> Outcome:
@@ -161,7 +171,7 @@ class Worker:
         learner = Learner(
             self._engine(model), self._own_scaler(model).apply(test.x[part]), test.y[part], model.mask
         )
-        return learner.confusion(model.weights, classes)
+        return learner.confusion(model.weights, classes, model.levels)
 
     def _learner(self, model: Model, penalty: float) -> Learner:
         # On a device that trains, these are its training windows.

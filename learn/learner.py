@@ -9,6 +9,7 @@ from learn.augmentation import augmented
 from learn.engine import Engine
 from learn.errors import LearnError
 from learn.layout import Floats, Labels
+from learn.levels import penalties
 from learn.mask import Mask
 from learn.optimisers import OPTIMISERS
 
@@ -109,9 +110,10 @@ class Learner:
         self.gradient_evaluations += len(self._labels)
         return self._mask.apply(total)
 
-    def confusion(self, weights: Floats, classes: int) -> Labels:
+    def confusion(self, weights: Floats, classes: int, levels: Floats | None = None) -> Labels:
         """Counts by [true class, predicted class]."""
-        cells = self._labels * classes + self._logits(weights).argmax(axis=1)
+        scores = self._logits(weights) - (0 if levels is None else penalties(self._windows, levels))
+        cells = self._labels * classes + scores.argmax(axis=1)
         return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
 
     def _epoch_order(self, random: np.random.Generator, balance: float) -> Labels:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from learn.errors import LearnError
 from learn.graph import Graph
 from learn.layout import Floats
+from learn.levels import PER_CLASS
 from learn.mask import Mask
 from learn.scaler import Scaler
 
@@ -40,13 +41,14 @@ class _Stored(msgspec.Struct):
     scaler: bytes
     weights: bytes
     pace: list[float] = []
+    levels: bytes = b""
 
 
 class Model:
     """Immutable. The weights are float32, and zero wherever the mask removes them.
 
     `pace` is how far each tensor moved in its last change, as a root mean square; 0 if unknown. It tells
-    a codec how finely to round, and is no part of the digest.
+    a codec how finely to round, and is no part of the digest. For `levels`, see learn.levels.
     """
 
     def __init__(
@@ -56,6 +58,7 @@ class Model:
         mask: Mask | None = None,
         scaler: Scaler | None = None,
         pace: Floats | None = None,
+        levels: Floats | None = None,
     ) -> None:
         size = graph.layout.size
         self.graph, self.mask, self.scaler = graph, mask or Mask.dense(size), scaler or Scaler()
@@ -68,12 +71,17 @@ class Model:
         self.weights += 0.0  # turns −0 into 0, so that equal models have equal digests
         self.weights.flags.writeable = False
         self.pace = np.zeros(len(graph.layout.tensors), np.float32) if pace is None else pace
+        self.levels = levels
         self.masked_from: bytes | None = None  # digest of weights that the mask alone turns into these
 
     def with_weights(self, weights: NDArray[np.floating]) -> "Model":
         moved = Model(self.graph, weights, self.mask, self.scaler)
         moved.pace = self.spread_of(moved.weights - self.weights)
         return moved
+
+    def with_levels(self, levels: Floats) -> "Model":
+        """The last step in making a personal model, since any other change drops them."""
+        return Model(self.graph, self.weights, self.mask, self.scaler, self.pace, levels)
 
     def with_pace(self, pace: Floats) -> "Model":
         return Model(self.graph, self.weights, self.mask, self.scaler, pace)
@@ -105,9 +113,13 @@ class Model:
         parts = (self.graph.blob, self.mask.blob, self.scaler.blob, self.weights.data)
         return [hashlib.sha256(part).digest() for part in parts]
 
+    @property
+    def _levels_blob(self) -> bytes:
+        return b"" if self.levels is None else self.levels.astype("<f4").tobytes()
+
     @cached_property
     def sha256(self) -> str:
-        return hashlib.sha256(b"".join(self._part_hashes)).hexdigest()
+        return hashlib.sha256(b"".join([*self._part_hashes, self._levels_blob])).hexdigest()
 
     @cached_property
     def digests(self) -> Digests:
@@ -133,14 +145,14 @@ class Model:
     def to_bytes(self) -> bytes:
         weights = self.weights.astype("<f4", copy=False).tobytes()
         parts = self.graph.blob, self.mask.blob, self.scaler.blob, weights
-        stored = _Stored(FORMAT_VERSION, self.sha256, *parts, self.pace.tolist())
+        stored = _Stored(FORMAT_VERSION, self.sha256, *parts, self.pace.tolist(), self._levels_blob)
         return msgspec.msgpack.encode(stored)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Model":
         try:
             stored = msgspec.msgpack.decode(data, type=_Stored)
-            weights = np.frombuffer(stored.weights, "<f4")
+            weights, levels = np.frombuffer(stored.weights, "<f4"), np.frombuffer(stored.levels, "<f4")
         except (msgspec.DecodeError, ValueError):
             raise LearnError("a stored model is damaged") from None
         if stored.format != FORMAT_VERSION:
@@ -148,6 +160,8 @@ class Model:
         graph = load_graph(stored.graph)
         mask, pace = Mask.from_blob(stored.mask, graph.layout.size), np.array(stored.pace, np.float32)
         model = cls(graph, weights, mask, Scaler(stored.scaler), pace if len(pace) else None)
+        if len(levels) == graph.classes * PER_CLASS * graph.channels:
+            model = model.with_levels(levels.reshape(graph.classes, PER_CLASS, -1))
         if model.sha256 != stored.sha256:
             raise LearnError("a stored model is damaged")
         return model

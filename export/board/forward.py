@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from export import network
 from export.board.constants import fold_constants
 from export.board.deferring import Deferred, Deferring
+from export.board.levels import level_penalties
 from export.board.plan import Plan, has_kernel, keeps_grid
 from export.board.values import Grid, Numbers, Weights
 from export.lowering import primitives
@@ -52,7 +53,7 @@ class Forward:
     """The graph from `windows`, in the sensor's units, to each layer. With `grids` it is int8."""
 
     def __init__(self, model: Model, plan: Plan, target: Target, grids: Mapping[int, Grid]) -> None:
-        self._plan, self._target, self._grids = plan, target, grids
+        self._model, self._plan, self._target, self._grids = model, plan, target, grids
         self._constants = fold_constants(plan, model)
         self._results: dict[int, Stored] = {}
         self._held_on: dict[int, Grid] = {}  # for the results that are int8
@@ -67,7 +68,12 @@ class Forward:
             self._results[position] = result
 
     def probabilities(self) -> Value:
-        return self.in_float(self._plan.output).in_torch_order().emit("Softmax")
+        logits, model = self.in_float(self._plan.output).in_torch_order(), self._model
+        if model.levels is not None:
+            mean = Layer(network.Reduce("mean", (2,)), (0,), (BATCH, model.graph.channels, 1))
+            level = self._target.over_time(self._unscaled, mean).in_torch_order()
+            logits = logits - level_penalties(level, model.levels, model.scaler)
+        return logits.emit("Softmax")
 
     def in_float(self, position: int) -> Stored:
         result = self._results[position]
@@ -79,6 +85,7 @@ class Forward:
         windows = Stored(self.windows, CHANNELS_LAST)
         if any(layer.inputs == (0,) and _pools_all_time(layer) for layer in self._plan.layers.values()):
             windows = self._target.for_reducing(windows)
+        self._unscaled = windows
         if not model.scaler.blob:
             return windows
         self._deferred[0] = self._deferring.scaled(
