@@ -15,6 +15,8 @@ from learn.sums import DIVERGED_TIMES_THE_BOUND, shortened, update_limit
 
 log = logging.getLogger("sparsefleet.coordinator")
 
+LEFT_OUT = "so it is left out of the scaler and the rounds"
+
 _MOST_TIMES_THE_USUAL_READING = 30
 
 
@@ -34,21 +36,24 @@ class NormBound:
 
 def outlying_readings(moments: Mapping[str, NDArray[np.float64]]) -> dict[str, str]:
     """Devices whose readings would swamp a pooled scaler, each with the reason."""
-    sizes, constant = {}, set()
+    sizes, constant, stuck = {}, set(), {}
     for device, own in moments.items():
         mean, mean_square = own.reshape(2, -1)
         largest = mean_square.argmax()
         sizes[device] = math.sqrt(abs(mean_square[largest]))
-        if mean_square[largest] - mean[largest] ** 2 <= 1e-9 * mean_square[largest]:
+        still = mean_square - mean**2 <= 1e-9 * mean_square
+        if still[largest]:
             constant.add(device)
+        if still.all():
+            stuck[device] = f"its readings never change, {LEFT_OUT}"
     usual = statistics.median_low([sizes[device] for device in sizes.keys() - constant] or [math.inf])
     # Of two boards that differ, only one that never changes is known to be the faulty one.
     suspects = sizes if len(sizes) > 2 else constant
     return {
-        device: f"its readings are {sizes[device] / usual:,.0f} times the usual, and left out of the scaler"
+        device: f"its readings are {sizes[device] / usual:,.0f} times the usual, {LEFT_OUT}"
         for device in suspects
         if 0 < usual < sizes[device] / _MOST_TIMES_THE_USUAL_READING
-    }
+    } | (stuck if len(stuck) < len(moments) else {})
 
 
 def flags_for(excesses: Mapping[str, float], fleet_size: int) -> dict[str, str]:

@@ -96,12 +96,15 @@ class Roster:
         go_on_at = time.monotonic() + (_RESUME_SECONDS if resuming and not expected.simulated else math.inf)
         if resuming and expected.simulated and names != set(expected.names):
             raise RunError(f"this run was started with other devices: {_listed(names)}")
+        presence = self._switchboard.presence
         self._switchboard.listen(0)
         while True:
             self._admit()
             if count == len(names):  # everyone is waited for, but a revoked board will not come
-                names = {name for name in names if not self._switchboard.presence.is_revoked(name)}
+                names = {name for name in names if not presence.is_revoked(name)} - presence.spent
                 count = len(names) or 1
+            if presence.spent and presence.spent.issuperset(self.enrolled or presence.present):
+                raise RunError("every board has spent its budget: resume with a higher device_budget")
             if expected.simulated and self._turned_away:
                 raise RunError("device {} cannot join: {}".format(*min(self._turned_away.items())))
             if len(self.joined) >= count or time.monotonic() > go_on_at:
@@ -174,7 +177,10 @@ class Roster:
             if not isinstance(answer, Joined):
                 raise ProtocolError("it gave the wrong kind of answer")
             if not answer.train_records + answer.test_records:
-                raise ProtocolError("its recordings are too short for a single window")
+                raise ProtocolError(
+                    "its recordings are too short for a single window"
+                    + (", besides its `shots`" if self._welcome.shots else "")
+                )
             origins = tuple(digest.hex() for digest in answer.origins)
             enrolment = Enrolment(
                 answer.train_records, answer.test_records, answer.snapshot.hex(), origins, answer.board

@@ -10,7 +10,8 @@ from pathlib import Path
 import msgspec
 
 from coordinator import report
-from coordinator.budget import Fit, Fitter, can_afford_a_round, fit_once
+from coordinator.bounds import LEFT_OUT
+from coordinator.budget import Fit, Fitter, fit_once
 from coordinator.errors import RunError
 from coordinator.exchanges import Exchanges
 from coordinator.fleet import Fleet
@@ -107,14 +108,20 @@ def train(
         dense = dense_kernel_size(state.models[0].graph)
         store.commit_round(0, 0, state, devices=roster.enrolled, **fleet.facts, dense_kernel_size=dense)
 
+    def trainers_in(number: int) -> dict[str, int]:
+        records = _training_records(roster)
+        if number > recipe.rounds:
+            return records
+        return {
+            one: count
+            for one, count in records.items()
+            if not fleet.flagged.get(one, "").endswith(LEFT_OUT)
+            and (fit is None or fit.allows_round(number, exchanges.spending, one))
+        }
+
     def begin(number: int) -> State:
         fleet.begin_round(number)
-        records = _training_records(roster)
-        if number <= recipe.rounds:
-            records = {
-                one: n for one, n in records.items() if can_afford_a_round(exchanges.spending, fit, one)
-            }
-        strategy.see_fleet(records, roster.away)
+        strategy.see_fleet(trainers_in(number), roster.away)
         return drive(strategy.place_newcomers(replace(state, notes={})), fleet.ask)
 
     def run_round(number: int) -> State:
@@ -138,9 +145,13 @@ def train(
 
     for number in range((done or 0) + 1, recipe.rounds + 1):
         pause_before(number)
+        if fit and not trainers_in(number):
+            log.warning("no device can afford round %d, so training ends here", number)
+            break
         started = time.monotonic()
         state = run_round(number)
-        if number == recipe.rounds:  # so that what is stored and exported is what the devices are tested on
+        if number == recipe.rounds or not trainers_in(number + 1):
+            # So that what is stored and exported is what the devices are tested on.
             state = replace(state, models=[fleet.courier.rounded([model])[0] for model in state.models])
         seconds = time.monotonic() - started
         store.commit_round(

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from coordinator import report
-from coordinator.budget import Fit
+from coordinator.budget import Fit, require_room_to_extend
 from coordinator.errors import NoRun, RunError
 from coordinator.history import history_including
 from coordinator.recipe import PATIENCE_KEYS
@@ -71,6 +71,7 @@ def _continued(store: Store, stored: Setup, wanted: Setup, folder: Path) -> Setu
     _require_same(stored, replace(wanted, recipe=comparable), folder)
     setup = replace(stored, recipe=replace(now, planned_rounds=planned))
     if extended and store.fact("scores", object) is not None:
+        require_room_to_extend(store, now.device_budget)
         # A new id, so that the boards keep their present personal models beside the next ones.
         setup = replace(setup, run=wanted.run)
         if (folder / report.FILE_NAME).exists():

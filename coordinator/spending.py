@@ -20,6 +20,7 @@ class Spending:
         self._last_reply: dict[str, float] = {}
         for entry in earlier if budget else ():
             self.add(entry)
+        self._last_reply.clear()  # whether a board was on meanwhile, only its own count can tell
 
     def add(self, entry: Entry) -> None:
         device = entry.device

@@ -125,6 +125,7 @@ class Agent:
             self._send(self._responder.answer(encode(Reply(answer, traffic, continues))))
             if isinstance(request, Farewell) and isinstance(answer, Result):
                 self._most_bytes = None
+                self._count.run_ends()
         self._finished()
 
     def _finished(self) -> None:

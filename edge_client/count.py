@@ -32,6 +32,10 @@ class RunningCount:
         """A hello from now on must not move the start past this request."""
         self._start_for_request = self._start
 
+    def run_ends(self) -> None:
+        """What follows is idle, also if the run is extended later."""
+        self._readings = {}
+
     def report(self, key: Key, since: Key | None) -> tuple[Traffic, bool]:
         """The traffic since the reply `since`, and whether this process still knows that reply."""
         earlier = {since: self._readings[since]} if since in self._readings else {}

@@ -59,11 +59,14 @@ def split(
     A held-out subject gives its first `shots` windows of each class to `.tuning`, and is tested on the rest.
     """
     train_parts, test_parts, few_parts = [], [], []
+    shots *= shard.evaluation_only
+    if shots and any(segment.repeat for segment in shard.segments):
+        method = "strict"  # or a second copy of a tuning window could be tested
     for label, runs, train, test, *_ in _divide(shard, task, method, seed, validation):
         if not len(train) + len(test):
             continue
         samples = np.concatenate(runs)
-        if shots and shard.held_out:
+        if shots:
             few_parts.append(_cut(samples, test[:shots], label, task))
             test = _apart_from(test[:shots], test, task)
         train_parts.append(_cut(samples, train, label, task))

@@ -58,7 +58,9 @@ def evaluate(
     last, contenders = _contenders(folders)
     dataset = dataset or last.recipe.dataset
     # In float32, since every run's model must be scored exactly as it is.
-    recipe = msgspec.structs.replace(last.recipe, dataset=None if data else dataset, codec="float32")
+    recipe = msgspec.structs.replace(
+        last.recipe, dataset=None if data else dataset, codec="float32", device_budget=0
+    )
     described = f"{dataset or last.task.name}, held by the devices"
     with open_store(folders[-1]) as earlier:
         enrolled = earlier.fact("devices", dict[str, Enrolment]) or {}

@@ -119,7 +119,7 @@ class Launch:
         def fit(setup: Setup, records: Mapping[str, int]) -> Fit:
             conditions = Conditions(fleet=not expected.simulated)
             made = fitted_forecast(setup.recipe, setup.task, records, conditions, self._strategy)
-            return Fit(made.rounds, made.asked_rounds, made.in_a_round + made.at_the_end)
+            return Fit(made.rounds, made.asked_rounds, made.by_round)
 
         run.train(store, switchboard, expected, strategy, lambda: _first_model(setup), fit, monitor)
 

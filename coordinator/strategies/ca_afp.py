@@ -44,7 +44,8 @@ class CaAfp(Strategy):
 
     async def round(self, state: State, number: int) -> State:
         recipe = self.recipe.in_round(number)
-        warm_up = self._rounds_in(recipe.warm_up_share)
+        # A short run still warms up, since untrained weights give nothing to prune or cluster by.
+        warm_up = max(self._rounds_in(recipe.warm_up_share), recipe.warm_up_share > 0 and self._planned > 1)
         if number <= warm_up:
             improved = await improve(recipe, state.models[0], self.cohort(number), proximal=0)
             return State([improved.model], notes={"phase": "warm-up", "clusters": [improved.notes]})

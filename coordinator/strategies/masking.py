@@ -1,5 +1,6 @@
 """One update of a cluster's mask, from sums over its members."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,10 +9,14 @@ import numpy as np
 from coordinator.recipe import Recipe
 from coordinator.strategies.channel_pruning import remove_channels
 from coordinator.strategies.queries import Query, ask
+from learn import seeds
 from learn.mask import Mask
 from learn.model import Model
 from learn.pruning import Schedule, Vector, importance, update_layer
 from wire.tasks import Probe
+
+_TIE_BREAK = 1e-12  # weights on a coarse grid are often equal, and would go filter by filter
+_SAFE_SHARE = 0.25  # of what a kernel would keep if all were pruned alike
 
 
 async def update_mask(
@@ -37,6 +42,12 @@ async def update_mask(
         )
     if recipe.pruning == "channels":
         return remove_channels(model, score, variance, schedule)
+
+    if recipe.pruning == "global":
+        score += _TIE_BREAK * seeds.generator(recipe.seed, "ties").random(len(score))
+        for tensor, span in kernels:  # or one layer could go whole, and cut the network in two
+            safe = math.ceil(tensor.size * (1 - recipe.sparsity) * _SAFE_SHARE)
+            score[span][np.argsort(-score[span] * model.mask.keep[span])[:safe]] = np.inf
 
     before, keep = model.mask.keep, model.mask.keep.copy()
     for ranked in rankings:

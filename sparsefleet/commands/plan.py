@@ -39,7 +39,7 @@ def register(commands: Commands) -> None:
 
 
 def _bits_per_second(text: str) -> float:
-    found = re.fullmatch(r"(\d+\.?\d*)\s*([kKMG]?)(?:bit(?:/s)?|bps)", text.strip())
+    found = re.fullmatch(r"(\d{0,9}\.?\d{1,3})\s*([kKMG]?)(?:bit(?:/s)?|bps)", text.strip())
     if not found or not float(found[1]):
         raise argparse.ArgumentTypeError(f"{text!r} is not a rate in bits, such as 64kbit or 1.5Mbit")
     return float(found[1]) * {"": 1, "K": 1e3, "M": 1e6, "G": 1e9}[found[2].upper()]

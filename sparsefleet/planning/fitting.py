@@ -15,6 +15,7 @@ from sparsefleet.planning.rehearsal import rehearse
 
 # Room for the forecast's error. Devices that are drawn more than others sit out the last rounds.
 _PLANNED_SHARE = 0.9
+_ROUNDS_OF_A_FIRST_LOOK = 40  # so that a very long run is not rehearsed only to be cut
 
 
 def fitted_forecast(
@@ -25,12 +26,21 @@ def fitted_forecast(
     strategy: type[Strategy] | None = None,
 ) -> Forecast:
     """Fewer rounds, not an early stop, so that pruning and the learning rate still run their course."""
-    rounds, room = recipe.rounds, _PLANNED_SHARE * recipe.device_budget
-    while True:
+
+    def forecast_of(rounds: int) -> tuple[Forecast, float, int]:
+        """With what a device needs, and the rounds that this suggests would fill the room."""
         made = forecast(rehearse(replace(recipe, rounds=rounds), task, windows, strategy), conditions, rounds)
         usual = statistics.fmean(count for device, count in made.by_device.items() if windows[device])
-        needed = max(usual, min(made.in_a_round + made.at_the_end, max(made.by_device.values())))
-        if not recipe.device_budget or needed <= room:
+        needed = max(usual, min(max(made.by_round) + made.by_round[-1], max(made.by_device.values())))
+        fixed = min(made.by_round[-1], usual / 2)
+        return made, needed, math.floor(rounds * (room - fixed) / (needed - fixed))
+
+    rounds, room = recipe.rounds, _PLANNED_SHARE * recipe.device_budget
+    if room and rounds > 2 * _ROUNDS_OF_A_FIRST_LOOK:
+        rounds = min(rounds, max(forecast_of(_ROUNDS_OF_A_FIRST_LOOK)[2], 1))
+    while True:
+        made, needed, suggested = forecast_of(rounds)
+        if not room or needed <= room:
             return replace(made, asked_rounds=recipe.rounds)
         if rounds <= 1:
             hint = "" if recipe.codec == "delta" else ", or set codec=delta"
@@ -38,5 +48,4 @@ def fitted_forecast(
                 f"device_budget = {recipe.device_budget:,} bytes is too little for even the shortest run: "
                 f"raise it to {math.ceil(needed / _PLANNED_SHARE):,} or more{hint}"
             )
-        fixed = min(made.at_the_end, usual / 2)
-        rounds = max(min(math.floor(rounds * (room - fixed) / (needed - fixed)), rounds - 1), 1)
+        rounds = max(min(suggested, rounds - 1), 1)

@@ -36,8 +36,7 @@ class Forecast(msgspec.Struct, kw_only=True):
     wire: int  # as `bytes.wire` will count it
     tls: int
     by_device: dict[str, int]  # TLS included
-    in_a_round: int  # the most for one device
-    at_the_end: int  # the same, for fine-tuning and testing
+    by_round: list[int]  # the most for one device; the last is for fine-tuning and testing
     seconds: float
 
 
@@ -63,16 +62,17 @@ def forecast(rehearsal: Rehearsal, conditions: Conditions, rounds: int) -> Forec
         tls[device, 0] += conditions.fleet * (_HANDSHAKE_BYTES + 2 * pings * TLS_RECORD_BYTES)
     both: Counter[tuple[str, int]] = wire + tls
     by_device: Counter[str] = Counter()
-    for (device, _), count in both.items():
+    by_round = [0] * (rounds + 2)
+    for (device, number), count in both.items():
         by_device[device] += count
+        by_round[number] = max(by_round[number], count)
     return Forecast(
         rounds=rounds,
         asked_rounds=rounds,
         wire=wire.total(),
         tls=tls.total(),
         by_device=dict(sorted(by_device.items())),
-        in_a_round=max((count for (_, number), count in both.items() if 0 < number <= rounds), default=0),
-        at_the_end=max(count for (_, number), count in both.items() if number > rounds),
+        by_round=by_round[1:],
         seconds=seconds,
     )
 

@@ -9,6 +9,7 @@ from sparsefleet.errors import UsageError
 from sparsefleet.launch import Launch, PathLike, Settings
 from sparsefleet.planning.fitting import fitted_forecast
 from sparsefleet.planning.forecast import Conditions, Forecast
+from sparsefleet.run_data import partitioned
 
 USUAL_WINDOWS = 300
 
@@ -31,6 +32,7 @@ def plan(
     launch = Launch(os.devnull, recipe, settings, None, resume=False)
     if data is not None:
         dataset = launch.load_data(data, task, devices, hold_out)
+        dataset = partitioned(dataset, launch.recipe_for(dataset.task))
         loaded, split = dataset.task, launch.recipe_for(dataset.task).split
         counts = {shard.name: int(count_windows(shard, loaded, split)[0].sum()) for shard in dataset.shards}
     elif task is None or devices is None:

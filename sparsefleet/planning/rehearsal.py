@@ -17,6 +17,7 @@ from coordinator.ledger import Entry
 from coordinator.recipe import Recipe
 from coordinator.store import open_store
 from coordinator.strategies.base import Strategy
+from learn.personal import epochs_and_steps
 from replay.dataset import Dataset
 from replay.pool import Pool
 from replay.shard import Segment, Shard
@@ -42,6 +43,7 @@ def rehearse(
     changes = {
         "device_budget": 0,
         "validation": False,
+        "shots": 0,
         "fine_tuning": "plain",
         "fine_tune_epochs": min(recipe.fine_tune_epochs, 1),
     }
@@ -49,35 +51,38 @@ def rehearse(
     if recipe.codec == "delta":
         changes["batch"], count = _BATCH, _BATCH * _STEPS_IN_AN_EPOCH
     random = np.random.default_rng(0)
-    shards = [_stand_in(name, task, count, not windows[name], random) for name in sorted(windows)]
+    shards = [_stand_in(name, task, count if windows[name] else 0, random) for name in sorted(windows)]
     noise = random.standard_normal((2, task.window, len(task.channels)), np.float32)
     dataset = Dataset(task, shards, pools=[Pool(noise, np.arange(2), np.array([True, False]))])
     with tempfile.TemporaryDirectory() as folder:
         logging.disable(logging.WARNING)
         try:
             settings = msgspec.to_builtins(recipe) | changes | {"partition": "subjects"}
-            report = simulate(dataset, folder, settings=settings, strategy=strategy, link="memory")
+            simulate(dataset, folder, settings=settings, strategy=strategy, link="memory")
         finally:
             logging.disable(logging.NOTSET)
         with open_store(Path(folder)) as store:
             entries = list(store.entries())
 
     def steps(entry: Entry) -> float:
-        passes = entry.gradient_evaluations / max(report.devices[entry.device].train_records, 1)
+        passes, real = entry.gradient_evaluations / count, windows[entry.device]
+        if entry.task == "FineTune" and passes and recipe.fine_tuning == "personal":
+            return math.prod(epochs_and_steps(real, recipe.fine_tune_epochs))
         passes *= recipe.fine_tune_epochs if entry.task == "FineTune" else 1
-        return min(passes, 1) if entry.task == "Probe" else passes * windows[entry.device] / recipe.batch
+        return min(passes, 1) if entry.task == "Probe" else passes * math.ceil(real / recipe.batch)
 
     return Rehearsal(entries, {entry.exchange: steps(entry) for entry in entries})
 
 
-def _stand_in(name: str, task: Task, count: int, held_out: bool, random: np.random.Generator) -> Shard:
-    """A tone for each class, in noise. Each window has a subject of its own, so none is set aside."""
-    labels = random.choice(len(task.labels), count)
-    per_subject = math.ceil(100 / (100 - task.test_percent - task.calibration_percent - task.unused_percent))
-    length = task.window + ((per_subject - 1) * task.step if task.shuffle else 0)
-    segments = tuple(Segment(f"stand-in {n}", task.labels[label], length) for n, label in enumerate(labels))
-    samples = random.standard_normal((count * length, len(task.channels)), np.float32)
+def _stand_in(name: str, task: Task, count: int, random: np.random.Generator) -> Shard:
+    """So many training windows and one to test: a tone for each class, in noise."""
+    labels, length = random.choice(len(task.labels), count + 1), task.window
+    segments = tuple(
+        Segment("stand-in", task.labels[label], length, side="train" if number else "test")
+        for number, label in enumerate(labels)
+    )
+    samples = random.standard_normal((len(labels) * length, len(task.channels)), np.float32)
     pitch = 3 * (np.repeat(labels, length)[:, None] + 1) / (len(task.labels) + 1)
     time = np.arange(len(samples))[:, None] if task.window > 1 else 1
     samples += np.sin((pitch + np.arange(len(task.channels))) * time / 4)
-    return Shard(name, task, samples, segments, synthetic=True, held_out=held_out)
+    return Shard(name, task, samples, segments, synthetic=True, held_out=not count)

@@ -129,8 +129,8 @@ def _checked(keys: Keys, where: str, folder: Path) -> Keys:
             close = difflib.get_close_matches(key.lower(), types, n=1)
             hint = f"did you mean {close[0]}?" if close else "docs/recipes.md lists the keys"
             raise UsageError(f"unknown recipe key {key!r} in {where}; {hint}")
-        if key == "device_budget" and isinstance(value, str):
-            value = _byte_count(value, where)
+        if key == "device_budget" and isinstance(value, str | float):
+            value = _byte_count(str(value), where)
         try:
             msgspec.convert(value, types[key])
         except msgspec.ValidationError as error:
@@ -150,7 +150,7 @@ def _byte_count(text: str, where: str) -> int:
         raise UsageError(f"device_budget = {text!r} in {where}: give bytes, such as 200KB, 1.5MB or 64KiB")
     number, prefix, binary = found.groups()
     unit: int = (1024 if binary else 1000) ** " KMG".index((prefix or " ").upper())
-    return round(float(number) * unit)
+    return max(round(float(number) * unit), float(number) > 0)
 
 
 def _merged(base: Keys, changes: Keys) -> Keys:

@@ -10,9 +10,10 @@ from coordinator import run
 from coordinator.errors import RunError
 from sparsefleet.cli import main
 from sparsefleet.errors import UsageError
+from sparsefleet.planning import fitting
 from sparsefleet.planning.plan import plan
 from sparsefleet.recipes import load_recipe
-from tests.support.runs import SMALL, small_run
+from tests.support.runs import SMALL, report_of, small_run
 
 DELTA = SMALL | {"codec": "delta", "learning_rate": 0.01}
 
@@ -57,7 +58,7 @@ def test_unclear_budget_is_refused(text):
 
 
 def test_run_fits_itself_to_the_budget_and_still_prunes(tmp_path):
-    settings = DELTA | {"rounds": 30, "device_budget": 30_000}
+    settings = DELTA | {"rounds": 30, "device_budget": 30_000, "clusters": 1}
     report = small_run(tmp_path, settings=settings)
     assert 3 < report.rounds_completed < 30
     assert 0.6 * 30_000 < max(spent_by_device(tmp_path).values()) <= 30_000
@@ -65,6 +66,19 @@ def test_run_fits_itself_to_the_budget_and_still_prunes(tmp_path):
     assert not report.missing_devices
     # The same command again finds the run finished, and does not take its 30 rounds for an extension.
     assert small_run(tmp_path, settings=settings, resume=True).run == report.run
+    assert all(cluster["devices"] for cluster in report.rounds[-1].notes["clusters"])
+    with pytest.raises(RunError, match="too little of its budget"):
+        small_run(tmp_path, settings=settings | {"rounds": 31}, resume=True)
+    assert report_of(tmp_path)["run"] == report.run
+    assert sparsefleet.evaluate(tmp_path, data="synthetic", devices=5, local_epochs=1).columns
+
+
+def test_training_ends_when_nobody_can_afford_a_round_and_all_are_still_scored(tmp_path, monkeypatch):
+    monkeypatch.setattr(fitting, "_PLANNED_SHARE", 2)
+    report = small_run(tmp_path, "fedavg", devices=2, settings=DELTA | {"device_budget": 25_000})
+    assert all(one.notes["clusters"][0]["devices"] for one in report.rounds)
+    assert 1 < report.rounds_completed < report.recipe.rounds
+    assert not report.missing_devices
 
 
 def test_budget_that_no_run_fits_is_refused_before_training(tmp_path):
@@ -78,6 +92,18 @@ def test_coordinator_sends_nothing_past_the_budget_when_the_forecast_was_wrong(t
     with pytest.raises(RunError, match="spent its budget"):
         small_run(tmp_path, settings=settings)
     assert 12_000 < max(spent_by_device(tmp_path).values()) <= 15_000
+    with pytest.raises(RunError, match="resume with a higher"):
+        small_run(tmp_path, settings=settings | {"device_budget": 5000}, resume=True)
     report = small_run(tmp_path, settings=settings | {"device_budget": 90_000}, resume=True)
     assert (report.rounds_completed, report.missing_devices) == (10, [])
     assert not sparsefleet.audit(tmp_path).problems
+
+
+@pytest.mark.parametrize(
+    ("recipe", "settings"), [("default-local", {}), ("default", {"shots": 5, "rounds": 1})]
+)
+def test_plan_takes_local_training_and_held_out_subjects(recipe, settings):
+    forecast = plan(
+        task="synthetic", devices=2, hold_out=1, windows=20, recipe=recipe, settings=settings, step_ms=1000
+    )
+    assert 250 <= forecast.seconds <= 255  # personalising takes at least 250 steps

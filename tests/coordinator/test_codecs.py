@@ -1,12 +1,20 @@
 """Whole runs under the lossy codecs."""
 
+import msgspec
 import numpy as np
 import pytest
 
 import sparsefleet
+from coordinator.courier import Courier
+from coordinator.stock import Stock
 from coordinator.store import Store, open_store
+from edge_client.shelf import Shelf
 from edge_client.state import StateFolder
 from tests.support.runs import entries_of, small_run, state_of
+from wire.codec import Coding
+from wire.errors import ProtocolError
+from wire.messages import Work
+from wire.tasks import Evaluate
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +45,7 @@ def test_devices_end_with_the_very_model_that_the_run_stores(runs):
         assert np.array_equal(kept.weights, state.models[state.cluster(device)].weights)
 
 
-def test_a_resumed_run_sends_fresh_copies_and_ends_with_the_same_model(tmp_path, monkeypatch):
+def test_a_resumed_run_ends_with_the_same_model(tmp_path, monkeypatch):
     settings = {"codec": "delta", "learning_rate": 0.01, "final_rate": 0.1}
     whole = small_run(tmp_path / "whole", settings=settings)
     commit = Store.commit_round
@@ -69,3 +77,25 @@ def test_training_reports_vitals_as_a_small_item_of_their_own(runs):
     vitals = [entry.vitals for entry in entries_of(folder) if entry.task == "Train"]
     assert all(0 <= one.correct <= one.tested > 0 and one.memory_mb > 20 for one in vitals)
     assert 9 * len(vitals) < report.bytes.items["monitoring"] < 9 * len(vitals) + 48 * len(report.devices)
+
+
+def test_rivals_share_a_grid_and_a_device_checks_what_it_assembles(runs):
+    codec, model = Coding("delta").codec(), state_of(runs["delta"][0]).models[0]
+    nudged = model.with_weights(model.weights * np.float32(1.001))
+    courier, stock, shelf = Courier(codec), Stock([]), Shelf()
+    coarse, fine = courier.rounded([nudged.with_pace(model.pace * 64), nudged])
+    assert coarse.sha256 == fine.sha256
+
+    def work(wanted, supplier):
+        return Work(
+            1, 0, 0, Evaluate(), [wanted.digests.model], stock.supply([wanted], False, supplier), False
+        )
+
+    shelf.take(work(model, courier), codec)
+    difference = work(fine, courier)
+    (delivery,) = difference.deliveries
+    assert len(delivery.weights) < len(Courier(codec).weights(fine, None))
+    mixed_up = msgspec.structs.replace(delivery, weights=courier.weights(model, None))
+    with pytest.raises(ProtocolError, match="does not match its digest"):
+        shelf.take(msgspec.structs.replace(difference, deliveries=[mixed_up]), codec)
+    assert shelf.take(difference, codec)[0].sha256 == fine.sha256

@@ -14,9 +14,10 @@ from coordinator.strategies.turns import in_turn
 from learn.mask import Mask
 from replay.dataset import Dataset
 from replay.shard import Segment, Shard
+from replay.splits import split
 from replay.task import Task
 from tests.coordinator.test_tally import model_of
-from tests.support.runs import entries_of, small_run
+from tests.support.runs import entries_of, small_run, state_of
 
 
 @given(st.integers(1, 12), st.integers(1, 12), st.integers(0, 99))
@@ -95,3 +96,35 @@ def test_held_out_subject_tunes_on_its_few_windows_and_never_trains(tmp_path):
     assert tasks["FineTune"].gradient_evaluations % 12 == 0 < tasks["FineTune"].gradient_evaluations
     assert report.accuracy_held_out.mean > report.accuracy_held_out_before_fine_tuning.mean
     assert report.bytes.items["gradient_probes"] == 0
+
+
+def test_a_few_windows_share_no_sample_with_the_test_windows():
+    task = Task("t", ("a",), ("g",), 50.0, 4, 2, ("k",))
+    segments = (Segment("p", "k", 40), Segment("p", "k", 40, repeat=True))
+    shard = Shard("p", task, np.tile(np.arange(40, dtype=np.float32), 2)[:, None], segments, held_out=True)
+    windows = split(shard, task, "paper", 0, shots=3)
+    assert (len(windows.train), windows.tuning.x.max(), windows.test.x.min()) == (0, 7, 8)
+
+
+@pytest.mark.parametrize("rounds", [1, 3])
+def test_a_very_short_run_leaves_every_layer_some_weights(tmp_path, rounds):
+    settings = {"rounds": rounds, "sparsity": 0.9, "width": 32, "fine_tune_epochs": 0}
+    report = small_run(tmp_path, "default", devices=2, settings=settings)
+    (model,) = state_of(tmp_path).models
+    assert report.sparsity >= 0.9
+    assert min(model.mask.keep[span].mean() for _, span in model.graph.layout.kernels()) >= 0.025
+    assert (report.rounds[0].notes["phase"] == "warm-up") == (rounds > 1)
+
+
+def test_each_of_its_parts_acts_on_the_run(tmp_path):
+    def run(**changes):
+        settings = {"rounds": 3, "cohort": 1, "fine_tune_epochs": 0} | changes
+        return small_run(tmp_path / "".join(changes), "default", devices=3, settings=settings)
+
+    changes = {"server_momentum": 0, "final_rate": 1, "augment": 0, "balance": 0}
+    others = [run(**{key: value}).model_sha256 for key, value in changes.items()]
+    report = run(seed=42)
+    assert report.model_sha256 not in others
+    assert [one.notes["clusters"][0]["devices"] for one in report.rounds] == [
+        in_turn(42, sorted(report.devices), 1, number) for number in (1, 2, 3)
+    ]

@@ -112,7 +112,8 @@ def test_no_board_is_blamed_when_most_updates_are_too_long():
 
 def test_of_two_boards_only_a_constant_one_is_an_outlier():
     sound, dead, faint, stuck = np.array([[9, 100], [0.01, 1e-4], [0, 1e-4], [3e4, 9e8]])
-    assert not outlying_readings({"a": sound, "b": dead})
+    assert "never change" in outlying_readings({"a": sound, "b": dead})["b"]
+    assert not outlying_readings({"a": dead, "b": dead})
     assert not outlying_readings({"a": sound, "b": faint})
     assert list(outlying_readings({"a": sound, "b": stuck})) == ["b"]
     assert list(outlying_readings({"a": sound, "b": sound, "c": stuck * [1, 2]})) == ["c"]

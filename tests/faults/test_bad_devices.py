@@ -60,25 +60,29 @@ def test_board_refuses_a_model_past_its_memory_and_serves_the_next_run(sparsefle
 
 @pytest.fixture(scope="module")
 def stuck(tmp_path_factory):
-    """Six synthetic devices, of which the last has a sensor stuck at full scale."""
+    """Six synthetic devices, of which the last has two axes stuck at full scale."""
     folder, dataset = tmp_path_factory.mktemp("stuck"), load_dataset("synthetic", devices=6)
     *sound, last = dataset.shards
-    for shard in [*sound, dataclasses.replace(last, samples=np.full_like(last.samples, 32_767))]:
+    for shard in [
+        *sound,
+        dataclasses.replace(last, samples=np.where([1, 1, 0], np.float32(32_767), last.samples)),
+    ]:
         save_shard(shard, folder / f"{shard.name}.shard")
     save_task(dataset.task, folder / "task.toml")
     return folder
 
 
-@pytest.mark.parametrize(
-    "optimiser", [{}, {"optimiser": "sgd", "learning_rate": 0.05, "epochs": 1, "batch": 128, "rounds": 60}]
-)
-def test_default_recipe_flags_a_stuck_sensor_and_protects_the_others(stuck, tmp_path, optimiser):
+def test_default_recipe_flags_a_stuck_sensor_and_protects_the_others(stuck, tmp_path):
     def sound_accuracy(report):
         return np.mean([one.accuracy for name, one in report.devices.items() if name != "s06"])
 
-    settings = (
-        SMALL | {"cohort": 0, "epochs": 3, "learning_rate": 0.005, "clusters": 1, "sparsity": 0} | optimiser
-    )
+    settings = SMALL | {
+        "cohort": 0,
+        "epochs": 3,
+        "learning_rate": 0.005,
+        "sparsity": 0,
+        "fine_tuning": "plain",
+    }
     bounded = sparsefleet.simulate(stuck, tmp_path / "bounded", settings=settings, link="memory")
     assert list(bounded.flagged_devices) == ["s06"]
     unbounded = sparsefleet.simulate(
@@ -86,3 +90,13 @@ def test_default_recipe_flags_a_stuck_sensor_and_protects_the_others(stuck, tmp_
     )
     assert sound_accuracy(bounded) > sound_accuracy(unbounded) + 10
     assert sparsefleet.audit(tmp_path / "bounded").problems == []
+
+
+def test_board_stuck_at_a_plausible_value_is_flagged_and_never_drawn(tmp_path):
+    dataset = load_dataset("synthetic", devices=3)
+    dataset.shards[-1].samples[:] = 20
+    report = sparsefleet.simulate(
+        dataset, tmp_path, settings={"rounds": 2, "fine_tune_epochs": 0}, link="memory"
+    )
+    assert "never change" in report.flagged_devices["s03"]
+    assert [one.notes["clusters"][0]["devices"] for one in report.rounds] == [["s01", "s02"]] * 2

@@ -65,10 +65,18 @@ class Storm:
     FAULTS = (kill_coordinator, kill_device, kill_broker, cut_connections, delay, duplicate)
 
 
-@pytest.mark.parametrize(("each", "rounds"), [(1, 8), pytest.param(20, 60, marks=pytest.mark.long)])
-def test_storm_leaves_the_model_unchanged(sparsefleet, mosquitto, tmp_path, each, rounds):
+@pytest.mark.parametrize(
+    ("each", "rounds", "codec"),
+    [
+        (1, 8, "float32"),
+        pytest.param(3, 16, "delta", marks=pytest.mark.long),
+        pytest.param(20, 60, "float32", marks=pytest.mark.long),
+    ],
+)
+def test_storm_leaves_the_model_unchanged(sparsefleet, mosquitto, tmp_path, each, rounds, codec):
     chance = random.Random(int(os.environ.get("CHAOS_SEED", "1")))
     settings = {"quorum": 1, "rounds": rounds, "width": 32, "clusters": 2}  # a model of two chunks
+    settings["codec"] = codec
     undisturbed = small_run(tmp_path / "undisturbed", "ca-afp-cov", devices=4, settings=settings)
     exchanges = len(entries_of(tmp_path / "undisturbed")) - 8  # less welcomes and farewells
     faults = chance.sample(Storm.FAULTS * each, len(Storm.FAULTS) * each)
