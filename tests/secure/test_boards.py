@@ -51,8 +51,8 @@ def test_every_task_that_tells_of_the_training_data_is_refused_in_the_clear():
                 answered.add((request, kind))
             except ProtocolError:
                 pass
-    scores = {(Work, tasks.Evaluate), (Work, tasks.TrainAlone), (Work, tasks.FineTune)}
-    assert answered == {*scores, (Choose, tasks.Losses)}
+    scores_or_nothing = (tasks.Evaluate, tasks.TrainAlone, tasks.FineTune, tasks.Correct)
+    assert answered == {(Choose, tasks.Losses), *((Work, kind) for kind in scores_or_nothing)}
 
 
 def test_a_plain_run_and_a_smaller_minimum_are_refused_by_the_boards(watch, monkeypatch, tmp_path):
@@ -75,7 +75,7 @@ def test_a_device_that_the_fleet_never_enrolled_cannot_fill_a_sum(watch, monkeyp
 
 
 @pytest.mark.long
-def test_a_changed_message_is_refused_or_costs_one_sum_and_crashes_nothing(watch):
+def test_a_changed_message_is_refused_or_costs_one_sum_and_crashes_nothing(watch, monkeypatch):
     """One byte of every seventh secure message changes on its way, in either direction."""
     draw, undisturbed = random.Random(0), watch.answer
 
@@ -94,6 +94,8 @@ def test_a_changed_message_is_refused_or_costs_one_sum_and_crashes_nothing(watch
         return changed(undisturbed(real, device, session, exchange, request), Dealt | Confirmed | Shares)
 
     watch.answer = answer
+    for limit in ("_MOST_ROUNDS_FAILED", "_MOST_SUMS_REFUSED"):
+        monkeypatch.setattr(f"coordinator.secure.aggregator.{limit}", 1000)
     report = watch.run(devices=5, rounds=150, scaling="none", width=2, batch=64)
     assert report.secure.failed > 20 and report.secure.sums > 20 and not audit(watch.folder).problems
     for unmasked in watch.of("Train"):
