@@ -18,6 +18,7 @@ log = logging.getLogger("sparsefleet.coordinator")
 LEFT_OUT = "so it is left out of the scaler and the rounds"
 
 _MOST_TIMES_THE_USUAL_READING = 30
+_WORTH_A_WARNING = 30  # times the bound. Boards with much data pass it in the first rounds, and to no harm
 
 
 class NormBound:
@@ -69,4 +70,5 @@ def blame_settings(*, diverged: bool) -> None:
     """For when most updates were over the bound."""
     if diverged:
         raise RunError("training diverged: most updates are far past `update_bound`; lower `learning_rate`")
-    log.warning("most updates were cut to `update_bound`: raise it, or lower `learning_rate`")
+    if statistics.median(over.values()) > _WORTH_A_WARNING:
+        log.warning("most updates were cut to `update_bound`: raise it, or lower `learning_rate`")

@@ -1,4 +1,4 @@
-"""Server momentum (Hsu, Qi and Brown, arXiv:1909.06335), after any strategy's round."""
+"""Server momentum, after any strategy's round."""
 
 from dataclasses import replace
 

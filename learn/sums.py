@@ -14,7 +14,7 @@ LARGEST_VALUE = 2.0**24  # with shares that add up to 1, no sum of such values o
 
 # A gradient is far longer than the step that it leads to, and only its absurd sizes need cutting.
 _GRADIENT_ALLOWANCE = 20
-DIVERGED_TIMES_THE_BOUND = 10
+DIVERGED_TIMES_THE_BOUND = 1000  # sound training on days of recordings can reach tens
 READING_OFFSET = 256  # makes the logarithm of any float32 reading a count
 
 # What a query can ask to have summed, of the vector that each device returns.

@@ -43,11 +43,11 @@ def test_momentum_adds_a_share_of_the_previous_move_where_the_mask_allows():
     assert second.models[0].pace.tolist() == [2]
 
 
-def tones(channels, window, classes, devices):
+def tones(channels, window, classes, devices, each=10):
     """Synthetic: a pitch and a level for each class, in units far from 1. The last device lacks one."""
     names = [tuple(f"{kind}{n}" for n in range(count)) for kind, count in (("c", channels), ("k", classes))]
     task = Task("tones", names[0], ("raw",) * channels, 50.0 * (window > 1), window, window, names[1])
-    random, length, shards = np.random.default_rng(0), 10 * window, []
+    random, length, shards = np.random.default_rng(0), each * window, []
     levels = random.normal(size=(classes, channels)) + 3 * np.arange(classes)[:, None]
     for device in range(devices):
         own = range(classes - (device == devices - 1 and classes > 2))
@@ -128,3 +128,11 @@ def test_each_of_its_parts_acts_on_the_run(tmp_path):
     assert [one.notes["clusters"][0]["devices"] for one in report.rounds] == [
         in_turn(42, sorted(report.devices), 1, number) for number in (1, 2, 3)
     ]
+
+
+@pytest.mark.long
+def test_boards_with_days_of_recordings_need_no_other_settings(tmp_path, caplog):
+    dataset = tones(3, 32, 3, 2, each=12_000)
+    settings = {"rounds": 2, "fine_tune_epochs": 1}
+    assert sparsefleet.simulate(dataset, tmp_path, settings=settings, link="memory").accuracy.mean > 95
+    assert "update_bound" not in caplog.text
