@@ -162,7 +162,7 @@ class SecureSum:
 
     def _deal_for(self, device: str, deal: Deal) -> Deal:
         graph, met = self._collector.graph, self._joined[device].met
-        cards = [self._joined[other].card for other in graph.neighbours(device, graph.point)]
+        cards = [self._joined[other].card for other in graph.acquaintances(device)]
         unmet = [card for card in cards if card and met.get(card.name) is not card]
         met.update((card.name, card) for card in unmet)
         return Deal(deal.serial, deal.cohort, deal.minimum, unmet)

@@ -21,7 +21,7 @@ class Sum:
         self.collector = Collector(Deal(serial, self.names, minimum, []))
         self.parties = {}
         for name, own in peers.items():
-            cards = [peers[other].card for other in self.collector.graph.neighbours(name, peers)]
+            cards = [peers[other].card for other in self.collector.graph.acquaintances(name)]
             deal = Deal(serial, self.names, minimum, cards)
             self.parties[name] = Party(own, deal, (questions or {}).get(name, b"question"))
 

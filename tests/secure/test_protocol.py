@@ -4,17 +4,18 @@ import itertools
 import random
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from tests.secure.sums import AUTHORITY, RUN, STAGES, Sum, peers_of
+from tests.secure.sums import AUTHORITY, ENCODING, RUN, STAGES, Sum, peers_of
 from wire.errors import ProtocolError
 from wire.secure import masks, shamir
 from wire.secure.collector import SumFailed
 from wire.secure.graph import MOST_COMPLETE, Graph, reach_for
-from wire.secure.identity import OPEN_AUTHORITY, Peers, issue
-from wire.secure.messages import Confirm, Deal, Unmask, to_bitmap
+from wire.secure.identity import OPEN_AUTHORITY, Peers, _announced, issue
+from wire.secure.messages import Confirm, Deal, MaskInput, Unmask, to_bitmap
 from wire.secure.party import Party
 
 
@@ -208,3 +209,37 @@ def test_only_cards_of_the_fleet_and_the_run_are_believed():
         with pytest.raises(ProtocolError, match="not that of an enrolled board"):
             own.meet(card)
     own.meet(honest.card)
+
+
+def test_a_board_that_repeats_another_s_key_does_not_cancel_that_one_s_mask():
+    """d000 sides with the coordinator. d001 adds one pair mask and subtracts the other."""
+    peers = peers_of(4)
+    run = Sum(peers)
+    accomplice, target, honest, _ = run.parties.values()
+    repeated = peers["d000"].channel("d001").seal(bytes(32), honest.key, accomplice._id)
+    dealings = honest.key + repeated + honest.key + honest.sealed[48:96]
+    masked = target.mask(MaskInput(to_bitmap(run.names[:3], run.names), False, dealings, ENCODING), bytes(8))
+    assert int.from_bytes(masked.value, "little") != masks.own_mask(target._own_secret, 8)
+
+
+def test_a_card_that_repeats_another_s_channel_key_gets_a_channel_of_its_own():
+    """Or two shares would be sealed under one key and nonce."""
+    own, honest, accomplice = peers_of(3).values()
+    signer = Ed25519PrivateKey.from_private_bytes(issue(AUTHORITY, "d002").key)
+    signature = signer.sign(_announced(RUN, "d002", honest.card.channel))
+    own.meet(honest.card)
+    own.meet(replace(accomplice.card, channel=honest.card.channel, signature=signature))
+    one, other = own.channel("d001"), own.channel("d002")
+    assert one.seal(bytes(32), bytes(32), b"") != other.seal(bytes(32), bytes(32), b"")
+    assert one.vouch(b"view") != other.vouch(b"view")
+
+
+def test_invented_names_cannot_put_a_small_fleet_on_the_ring():
+    names = [f"d{number:03}" for number in range(MOST_COMPLETE + 1)]
+    graph = Graph(names, 3, b"1")
+    invented = min(set(names) - set(graph.holders("d000", names)))
+    peers = peers_of(len(names))
+    cards = [peers[name].card for name in names[1:] if name != invented]
+    with pytest.raises(ProtocolError, match=f"no key was given for {invented}"):
+        Party(peers["d000"], Deal(1, names, 3, cards), b"")
+    Party(peers["d000"], Deal(2, names, 3, [peers[invented].card]), b"")

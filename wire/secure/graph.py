@@ -43,11 +43,17 @@ class Graph:
 
     def holders(self, name: str, among: Collection[str]) -> list[str]:
         """Its neighbours and itself, in the cohort's order."""
-        near = self.cohort
-        if self._reach:
-            places = range(self._place[name] - self._reach, self._place[name] + self._reach + 1)
-            near = sorted(self._ring[place % len(self._ring)] for place in places)
-        return [other for other in near if other in among]
+        return [other for other in self._within(self._reach, name) if other in among]
+
+    def acquaintances(self, name: str) -> list[str]:
+        """Whose cards it must have seen. On the ring, enough to show that the fleet really is that large."""
+        return [other for other in self._within(max(self._reach, MOST_COMPLETE // 2), name) if other != name]
+
+    def _within(self, reach: int, name: str) -> Sequence[str]:
+        if not self._reach:
+            return self.cohort
+        places = range(self._place[name] - reach, self._place[name] + reach + 1)
+        return sorted(self._ring[place % len(self._ring)] for place in places)
 
     def neighbours(self, name: str, among: Collection[str]) -> list[str]:
         return [other for other in self.holders(name, among) if other != name]

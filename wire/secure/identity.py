@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from wire.errors import ProtocolError
 from wire.secure.credentials import Credentials
 from wire.secure.masks import agree, derive
-from wire.secure.messages import KEY_BYTES, VOUCHER_BYTES, Card
+from wire.secure.messages import KEY_BYTES, VOUCHER_BYTES, Card, digest_of
 
 # Devices without a bundle certify themselves with this. It is no secret, so their cards prove nothing.
 OPEN_AUTHORITY = hashlib.sha256(b"sparsefleet open authority").digest()
@@ -40,12 +40,15 @@ def _announced(run: str, name: str, channel: bytes) -> bytes:
 
 
 class Channel:
-    """One end of it. Each direction has keys of its own, so nothing can be reflected."""
+    """One end of it. Each direction has keys of its own, so nothing can be reflected.
+
+    They depend on the names too, since a card may repeat another's channel key.
+    """
 
     def __init__(self, secret: bytes, own: Card, other: Card) -> None:
         self._other = other.name
         self._out, self._in = (
-            derive(secret, b"channel" + sender.channel + receiver.channel, 2 * KEY_BYTES)
+            derive(secret, digest_of("channel", sender, receiver), 2 * KEY_BYTES)
             for sender, receiver in ((own, other), (other, own))
         )
 

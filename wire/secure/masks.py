@@ -33,8 +33,12 @@ def own_mask(secret: int, size: int) -> int:
 
 
 def pair_mask(name: str, key: X25519PrivateKey, other: str, other_key: bytes, size: int) -> int:
-    """What `name` adds for `other`, who adds the opposite."""
-    mask = _stream(derive(agree(key, other_key), b"pair mask"), size)
+    """What `name` adds for `other`, who adds the opposite.
+
+    It depends on both names, or a board that repeated another's key could cancel that one's mask.
+    """
+    pair = " ".join(sorted((name, other)))
+    mask = _stream(derive(agree(key, other_key), f"pair mask {pair}".encode()), size)
     return mask if name < other else -mask
 
 

@@ -74,7 +74,7 @@ class Deal(_Message, frozen=True, tag=17):
     serial: Natural  # grows, so that nothing from an earlier sum can be played again
     cohort: Annotated[list[Name], Meta(max_length=MAX_COHORT)]  # sorted
     minimum: Natural
-    cards: list[Card]  # of the neighbours that the device has not met
+    cards: list[Card]  # that the device needs and has not been given
 
 
 class MaskInput(_Message, frozen=True, tag=18):

@@ -44,7 +44,8 @@ class Party:
         self._graph = graph = graph_of(deal)
         self._require_enough(cohort)
         self._id = digest_of(question, deal.serial, cohort, deal.minimum)
-        self._channels = {name: peers.channel(name) for name in graph.neighbours(self._name, graph.point)}
+        met = {name: peers.channel(name) for name in graph.acquaintances(self._name)}
+        self._channels = {name: met[name] for name in graph.neighbours(self._name, graph.point)}
 
         self._own_secret, pairing_secret = shamir.new_secret(), shamir.new_secret()
         self._pairing_key = masks.pairing_key(pairing_secret)
