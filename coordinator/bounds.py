@@ -62,13 +62,16 @@ def flags_for(excesses: Mapping[str, float], fleet_size: int) -> dict[str, str]:
     over = {device: excess for device, excess in excesses.items() if excess > 1}
     if len(over) <= len(excesses) / 2 or len(over) < min(2, fleet_size):
         return {device: f"its update was {excess:.3g} times the bound" for device, excess in over.items()}
-    blame_settings(diverged=statistics.median(over.values()) > DIVERGED_TIMES_THE_BOUND)
+    usual = statistics.median(over.values())
+    blame_settings(diverged=usual > DIVERGED_TIMES_THE_BOUND, far=usual > _WORTH_A_WARNING)
     return {}
 
 
-def blame_settings(*, diverged: bool) -> None:
+def blame_settings(*, diverged: bool, far: bool = False) -> None:
     """For when most updates were over the bound."""
     if diverged:
         raise RunError("training diverged: most updates are far past `update_bound`; lower `learning_rate`")
-    if statistics.median(over.values()) > _WORTH_A_WARNING:
-        log.warning("most updates were cut to `update_bound`: raise it, or lower `learning_rate`")
+    log.log(
+        logging.WARNING if far else logging.DEBUG,
+        "most updates were cut to `update_bound`: raise it, or lower `learning_rate`",
+    )
