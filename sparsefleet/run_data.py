@@ -1,6 +1,7 @@
 """What a recipe asks of a run's data: a partition, and labelled records for the coordinator."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import replace
 
 import msgspec
@@ -21,10 +22,10 @@ _PERCENT_SET_ASIDE = 10
 
 
 def prepared(dataset: Dataset, recipe: Recipe) -> Dataset:
-    """For a simulation. Its coordinator gets no window that a device trains or is tested on."""
+    """For a simulation. Its coordinator gets no window that a device is scored on."""
     if recipe.needs_records and not dataset.pools:
         if recipe.calibration_data:
-            pools = _given_pools(recipe, dataset.task)
+            pools = _given_pools(recipe, dataset.task, _scored_windows(dataset, recipe))
         else:
             dataset = replace(dataset, task=_with_shares(dataset.task, recipe))
             pools = _checked(_reserved_pools(dataset, recipe), recipe, "this data")
@@ -74,8 +75,21 @@ def _reserved_pools(dataset: Dataset, recipe: Recipe) -> list[Pool]:
     ]
 
 
-def _given_pools(recipe: Recipe, task: Task) -> list[Pool]:
-    """What the task reserves of `calibration_data`, or else its training windows: never test windows."""
+def _scored_windows(dataset: Dataset, recipe: Recipe) -> set[bytes]:
+    """A validation run must not see the test windows either."""
+    return {
+        window.tobytes()
+        for validation in {False, recipe.validation}
+        for shard in dataset.shards
+        for window in split(shard, dataset.task, recipe.split, recipe.seed, validation).test.x
+    }
+
+
+def _given_pools(recipe: Recipe, task: Task, scored: Collection[bytes] = ()) -> list[Pool]:
+    """What the task reserves of `calibration_data`, or else its training windows.
+
+    That data may hold a subject whom the run holds out, so the `scored` windows are taken out by content.
+    """
     assert recipe.calibration_data
     dataset = load_dataset(recipe.calibration_data, task=task, seed=recipe.seed)
     pools = _reserved_pools(dataset, recipe)
@@ -88,6 +102,13 @@ def _given_pools(recipe: Recipe, task: Task) -> list[Pool]:
                 own = np.flatnonzero(train.y == label)
                 validates[own[(len(own) + 1) // 2 :]] = True
             pools.append(Pool(train.x, train.y, ~validates))
+    kept = [np.array([window.tobytes() not in scored for window in pool.x], np.bool_) for pool in pools]
+    if left_out := sum(int((~own).sum()) for own in kept):
+        log.warning("%d windows of calibration_data are left out, since the run is scored on them", left_out)
+    pools = [
+        Pool(pool.x[own], pool.y[own], pool.calibrates[own], pool.unseen)
+        for pool, own in zip(pools, kept, strict=True)
+    ]
     return _checked(pools, recipe, recipe.calibration_data)
 
 

@@ -81,12 +81,12 @@ def test_guard_keeps_the_anchor_when_the_centroid_is_worse(tmp_path, rate, valid
 @pytest.mark.parametrize("validation", [False, True])
 @pytest.mark.parametrize("given", [None, "synthetic"])
 def test_coordinators_records_share_no_sample_with_the_scored_windows(validation, given):
-    plain = load_dataset("synthetic", seed=11)
+    plain = load_dataset("synthetic", devices=3, hold_out=1, seed=11)  # the given data holds nobody out
     settings = {"validation": validation, "calibration_data": given}
     dataset = prepared(plain, load_recipe("calibration-guarded", plain.task, settings))
     held = {tuple(sample) for pool in dataset.pools for sample in pool.x.reshape(-1, 3).tolist()}
     assert all(0 < pool.calibrates.sum() < len(pool.y) for pool in dataset.pools)
-    for shard in dataset.shards:
+    for shard in plain.shards:
         scored, test = (
             split(shard, dataset.task, "strict", 11, validation).test,
             split(shard, plain.task, "strict", 11).test,
