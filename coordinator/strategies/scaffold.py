@@ -15,12 +15,17 @@ from wire.tasks import Variate
 class Scaffold(Strategy):
     async def round(self, state: State, number: int) -> State:
         recipe, model = self.recipe.in_round(number), state.models[0]
-        variate = state.arrays.get("variate", np.zeros(model.mask.size))
+        by_records = recipe.weighting == "records"
+        weights = self.records if by_records else dict.fromkeys(self.devices, 1)
+        # The fleet's variate is a mean over so much weight. A newcomer adds to that, with a variate of zero.
+        before = state.arrays.get("weight", np.zeros(1)).item()
+        weight = max(before, sum(weights.values()))
+        variate = state.arrays["variate"] * (before / weight) if before else np.zeros(model.mask.size)
         ready = await send_correction(model, variate, self.cohort(number))
         improved = await improve(recipe, model, ready, proximal=recipe.proximal, corrected=True, keep=True)
 
         # The mean of everyone's variates equals the sum of all changes, and also mends a device's lost one.
-        trained, by_records = improved.trained.devices, recipe.weighting == "records"
+        trained = improved.trained.devices
         whole = len(trained) == len(self.devices)
         # Option II sums the same updates again under other weights. Two such sums can single a device out.
         training = None if recipe.secure_aggregation else recipe.training()
@@ -29,11 +34,10 @@ class Scaffold(Strategy):
         if answers.devices and whole:
             variate = answers.mean["value"]
         elif answers.devices:
-            weights = self.records if by_records else dict.fromkeys(self.devices, 1)
-            share = sum(weights[device] for device in answers.devices) / sum(weights.values())
+            share = sum(weights[device] for device in answers.devices) / weight
             variate = variate + share * answers.mean["value"]
         # Devices forget theirs when a run ends, so an extension starts with none on either side.
-        arrays = {"variate": variate} if number < recipe.rounds else {}
+        arrays = {"variate": variate, "weight": np.array([weight])} if number < recipe.rounds else {}
         return State(
             [improved.model], arrays=arrays, notes={"phase": "training", "clusters": [improved.notes]}
         )

@@ -1,3 +1,6 @@
+import contextlib
+import sqlite3
+
 import numpy as np
 import pytest
 
@@ -72,6 +75,33 @@ def test_variate_that_was_not_accepted_is_not_kept(tmp_path, monkeypatch):
     assert 2 in drawn and max(drawn) > 2
     expected = expected_weights(report, tmp_path, left_out=[(2, "s02")])
     np.testing.assert_allclose(state_of(tmp_path).models[0].weights, expected, atol=1e-5)
+
+
+def test_newcomers_dilute_the_fleets_variate(tmp_path, monkeypatch):
+    one_round = Scaffold.round
+
+    async def with_two_at_first(self, state, number):
+        if number == 1:
+            self.see_fleet({device: self.records[device] for device in ("s01", "s02")}, ())
+        return await one_round(self, state, number)
+
+    monkeypatch.setattr(Scaffold, "round", with_two_at_first)
+    report = run(tmp_path, rounds=3)
+    np.testing.assert_allclose(
+        state_of(tmp_path).models[0].weights, expected_weights(report, tmp_path), atol=1e-5
+    )
+
+
+def test_audit_notices_a_variate_of_the_wrong_size(tmp_path):
+    run(tmp_path, rounds=1)
+    (tmp_path / "report.json").unlink()
+    with contextlib.closing(sqlite3.connect(tmp_path / "run.db")) as database:
+        database.executescript(
+            "UPDATE ledger SET down = json_set(down, '$.values', 1) WHERE task = 'Correct';"
+            "UPDATE ledger SET up = json_set(up, '$.values', 1) WHERE task = 'Variate';"
+        )
+    problems = " ".join(sparsefleet.audit(tmp_path).problems)
+    assert "down: control_variates: 1 values" in problems and "up: control_variates: 1 values" in problems
 
 
 def test_round_that_is_run_again_starts_from_the_committed_variates(tmp_path, monkeypatch):
