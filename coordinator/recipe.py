@@ -125,6 +125,10 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             raise ValueError('`clusters` and `sparsity` need strategy = "ca-afp"')
         if self.strategy in ("fedsnip", "efficientfl") and self.clusters > 1:
             raise ValueError(f"{self.strategy} has one model, so `clusters` must be 1")
+        if self.strategy == "efficientfl" and self.server_momentum:
+            raise ValueError("efficientfl picks its filters anew each round: set `server_momentum` to 0")
+        if self.partition == "pooled" and self.shots:
+            raise ValueError("under the pooled partition `shots` would be taken from everyone's test windows")
         if self.strategy == "clusterfl" and (self.sparsity > 0 or self.admm_rho <= 4 * self.admm_beta):
             raise ValueError("clusterfl takes no `sparsity`, and diverges unless `admm_rho` > 4·`admm_beta`")
         if self.strategy == "scaffold" and self.optimiser != "sgd":

@@ -4,10 +4,13 @@ import pytest
 import sparsefleet
 from coordinator.store import Store
 from coordinator.strategies.clusterfl import spectral_groups
+from edge_client.device import Device
 from export.errors import ModelError
 from learn.model import Model
+from sparsefleet.errors import UsageError
 from tests.support.by_hand import ByHand
 from tests.support.runs import entries_of, small_run, state_of
+from wire import tasks
 
 
 @pytest.mark.parametrize("codec", [pytest.param("float32", marks=pytest.mark.long), "delta"])
@@ -68,6 +71,26 @@ def test_efficientfl_refuses_a_model_without_convolutions_before_any_work(tmp_pa
     with pytest.raises(ModelError, match="filters of convolutions"):
         small_run(tmp_path, "efficientfl", settings={"model": "mlp"})
     assert {entry.task for entry in entries_of(tmp_path)} == {"Welcome"}
+
+
+def test_efficientfl_refuses_momentum_which_would_move_one_filter_as_another_did(tmp_path):
+    with pytest.raises(UsageError, match="server_momentum"):
+        small_run(tmp_path, "efficientfl", settings={"server_momentum": 0.5})
+
+
+def test_clusterfl_keeps_the_model_of_a_device_that_does_not_answer(tmp_path, monkeypatch):
+    answer, fails_at = Device.answer, {"s01": tasks.Correct, "s02": tasks.Train}
+
+    def failing(self, session, exchange, request):
+        fails = isinstance(getattr(request, "task", None), fails_at.get(self.name, ()))
+        return self.refuse("away") if fails else answer(self, session, exchange, request)
+
+    monkeypatch.setattr(Device, "answer", failing)
+    report = small_run(tmp_path, "clusterfl", devices=4, settings={"rounds": 1, "cohort": 0})
+    hand = ByHand(report, tmp_path)
+    models = [hand.state.models[hand.state.cluster(device)] for device in hand.shares]
+    assert [np.array_equal(one.weights, hand.first.weights) for one in models] == [True, True, False, False]
+    assert sparsefleet.audit(tmp_path).problems == []
 
 
 def test_clusterfl_minimises_the_admm_objective_as_published(tmp_path):

@@ -10,6 +10,7 @@ from replay.shard import Shard
 from replay.sources import load_dataset
 from replay.splits import count_windows, split
 from replay.unlikeness import unlikeness
+from sparsefleet.errors import UsageError
 from tests.replay.builders import TASK, counting_shard
 from tests.support.runs import small_run
 
@@ -57,6 +58,11 @@ def test_lower_alpha_skews_more_and_test_windows_follow_the_training_ones():
 def test_impossible_partition_is_refused(partition, alpha, message):
     with pytest.raises(DataError, match=message):
         repartition(load_dataset("synthetic", devices=2, hold_out=1), partition, alpha, "strict", 0)
+
+
+def test_pooled_run_may_not_fine_tune_on_test_windows(tmp_path):
+    with pytest.raises(UsageError, match="shots"):
+        small_run(tmp_path, "centralized", settings={"shots": 2})
 
 
 def test_unlikeness_of_twins_and_of_strangers():
