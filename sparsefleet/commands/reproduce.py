@@ -75,6 +75,4 @@ def _reproduce(args: argparse.Namespace) -> int:
         **{name: getattr(args, name) for name in names},
     )
     print(f"\n{table.to_markdown()}\nSaved table.md, table.csv and runs.csv in {out}")
-    for job, reason in table.failures:
-        print(f"Not in the table: {job.title} failed: {reason}")
     return 1 if table.failures else 0

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import msgspec
 
 from coordinator.audit import audit
 from coordinator.recipe import Recipe
-from coordinator.report import Report
+from coordinator.report import FILE_NAME, Report
 from sparsefleet.errors import USER_ERRORS
 from sparsefleet.recipes import load_recipe
 from sparsefleet.runs import simulate
@@ -47,9 +48,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
         keys, unset = msgspec.structs.asdict(self.keys), msgspec.structs.asdict(Recipe())
         chosen = {key: value for key, value in keys.items() if value != unset[key]}
         code = [value.rpartition(":")[0] for value in (keys["model"], keys["strategy"]) if ".py" in value]
+        start = keys["init"] and str(Path(keys["init"], FILE_NAME))
         inputs = [
             _stamp(name)
-            for name in (self.data, self.task, self.recipe, keys["calibration_data"], *code)
+            for name in (self.data, self.task, self.recipe, keys["calibration_data"], start, *code)
             if name
         ]
         digest = hashlib.sha256(msgspec.json.encode([inputs, chosen, self.options], order="sorted"))
@@ -84,4 +86,7 @@ def run_job(job: Job) -> Report | str:
         problems = audit(folder).problems
     except USER_ERRORS as error:
         return " ".join(str(error).splitlines())
+    except Exception as error:  # as in a user's own strategy; it would stop the sweep again on every try
+        traceback.print_exc()
+        return " ".join(f"{type(error).__name__}: {error}".splitlines())
     return f"its ledger does not reconcile: {problems[0]}" if problems else report

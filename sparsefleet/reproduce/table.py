@@ -14,6 +14,7 @@ from sparsefleet.reproduce.papers import Paper
 
 Row = dict[str, str | int | float | None]
 
+_MARKUP = re.compile(r"[\\|<`*&~]|\](?=\()|(?<![^\W_])_|_(?![^\W_])")  # inside a word, _ is plain
 _MB = 2**20
 MEASURES: dict[str, Callable[[Report], float | None]] = {
     "accuracy": lambda report: getattr(report.accuracy, "mean", None),
@@ -68,7 +69,7 @@ class Table:
         )
 
     def to_markdown(self) -> str:
-        """Without the empty columns. What each task's data was follows the table."""
+        """Without the empty columns. What each task's data was follows the table, then the failed runs."""
         rows, hidden = self.rows, MEASURES.keys() - set(self.paper.columns if self.paper else MEASURES)
         columns = [
             column
@@ -85,7 +86,11 @@ class Table:
             "- " + _markdown_cell(f"{row['task']}: {row['data']}; scored on {row['scored on']}")
             for row in rows
         )
-        return "\n".join([*table, "", *notes, ""])
+        failed = [
+            "- " + _markdown_cell(f"Not in the table: {job.title} failed: {why}")
+            for job, why in self.failures
+        ]
+        return "\n".join([*table, "", *notes, *failed, ""])
 
     def _names(self, job: Job, report: Report) -> Row:
         """The name that the user gave stands in where two data sets or recipes would look alike."""
@@ -123,4 +128,4 @@ def _markdown_cell(value: object) -> str:
     if isinstance(value, int | float):
         return f"{value:,.2f}" if isinstance(value, float) else f"{value:,}"
     printable = "".join(character if character.isprintable() else " " for character in str(value))
-    return "" if value is None else re.sub(r"[\\|<`*]|\](?=\()", r"\\\g<0>", printable)
+    return "" if value is None else _MARKUP.sub(r"\\\g<0>", printable)

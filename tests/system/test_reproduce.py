@@ -13,6 +13,7 @@ from sparsefleet.recipes import load_recipe, shipped
 from sparsefleet.reproduce import sweeping
 from sparsefleet.reproduce.jobs import run_job
 from sparsefleet.reproduce.papers import load_paper
+from sparsefleet.reproduce.table import _markdown_cell
 from tests.support.brokers import wait_for
 from tests.support.runs import report_of
 
@@ -43,6 +44,27 @@ def test_command_tabulates_its_runs_and_names_those_that_failed(sparsefleet):
         statistics.fmean(one["accuracy"]["mean"] for one in reports)
     )
     assert "=a\\|b.toml" in (out / "table.md").read_text() in output
+    assert (out / "table.md").read_text().count("model=paper-cnn seed=") == 2
+
+
+def test_fault_in_a_users_strategy_fails_only_its_own_run(tmp_path, in_this_process):
+    (tmp_path / "mine.py").write_text(
+        "import sparsefleet\nclass Mine(sparsefleet.Strategy):\n async def round(self, state, number): {}[7]"
+    )
+    vary = {"strategy": [f"{tmp_path}/mine.py:Mine", "fedavg"]}
+    table = sparsefleet.sweep(tmp_path / "out", recipes=["fedavg-mlp"], vary=vary, **QUICK)
+    assert len(table.runs) == 1 and [why for _, why in table.failures] == ["KeyError: 7"]
+
+
+def test_run_is_not_reused_once_the_run_that_it_starts_from_has_changed(tmp_path, in_this_process):
+    def digest_after(rounds):
+        first = {"recipe": "fedavg-mlp", "link": "memory", "resume": True}
+        settings = {"rounds": rounds, "epochs": 1}
+        sparsefleet.simulate("support-shift", tmp_path / "first", settings=settings, **first)
+        later = QUICK | {"settings": QUICK["settings"] | {"init": str(tmp_path / "first")}}
+        return sparsefleet.sweep(tmp_path / "out", recipes=["fedavg-mlp"], **later).runs[0][1].model_sha256
+
+    assert digest_after(1) != digest_after(2)
 
 
 def test_finished_runs_are_reused_but_never_for_a_changed_recipe(tmp_path, in_this_process):
@@ -96,6 +118,10 @@ def test_mistakes_show_before_any_run(tmp_path, options, message):
     with pytest.raises(UsageError, match=message):
         sparsefleet.sweep(tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_names_stay_text_in_markdown():
+    assert _markdown_cell("_a_ ~b~ &lt; hold_out") == r"\_a\_ \~b\~ \&lt; hold_out"
 
 
 def test_sweeps_as_people_type_them():
