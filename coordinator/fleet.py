@@ -79,7 +79,10 @@ class Fleet:
         if is_summed(query, self._recipe) and query.devices:
             if len(query.devices) >= self._recipe.secure_minimum:
                 return self._aggregator.begin(query, give_up_at)
-            self._note_failure(query, f"its {len(query.devices)} devices are fewer than `secure_minimum`")
+            why = f"its {len(query.devices)} devices are fewer than `secure_minimum`"
+            self._note_failure(query, why)
+            if not self._recipe.device_budget:  # under one, the last rounds may be left to a few
+                self._aggregator.count_failure(why)
             query = replace(query, devices=[])
         records, bound = self._roster.records, self._recipe.update_bound
         return Tally(query, records, self._channels, self.courier.codec, bound)

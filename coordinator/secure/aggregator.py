@@ -17,6 +17,7 @@ from coordinator.roster import Member, Roster
 from coordinator.secure.record import SecureRecord
 from coordinator.secure.secure_sum import SecureSum, Step, Steps
 from coordinator.strategies.queries import Query
+from wire import tasks
 from wire.errors import ProtocolError
 from wire.messages import Answer
 from wire.secure.collector import SumFailed
@@ -67,6 +68,8 @@ class Aggregator:
         self, sums: Sequence[SecureSum], worked: Mapping[str, Entry], record: SecureRecord
     ) -> dict[SecureSum, SumFailed]:
         """Returns those that failed. `worked` has each device's entry for the task itself."""
+        for one in sums:
+            _forget_slower_peaks(one, record)
         running = {one: one.steps(record.peaks.get(_kind(one), [])) for one in sums}
         failures: dict[SecureSum, SumFailed] = {}
         while running:
@@ -88,15 +91,18 @@ class Aggregator:
         return failures
 
     def _stop_if_hopeless(self, one: SecureSum, failure: SumFailed) -> None:
-        """A run that could unmask nothing would otherwise end as if it had trained."""
         refusals = [entry for entry in one.entries if entry.task == "Deal" and entry.outcome == "refused"]
         self._refused += bool(refusals)
         if refusals and self._refused >= _MOST_SUMS_REFUSED:
             raise RunError(f"the devices refuse to sum ({refusals[0].device}: {refusals[0].trouble})")
+        self.count_failure(str(failure))
+
+    def count_failure(self, why: str) -> None:
+        """A run that could unmask nothing would otherwise end as if it had trained."""
         self._failing_since = self._failing_since or self._exchanges.round
         if self._exchanges.round + 1 - self._failing_since >= _MOST_ROUNDS_FAILED:
             raise RunError(
-                f"no secure sum has succeeded for {_MOST_ROUNDS_FAILED} rounds ({failure}); "
+                f"no secure sum has succeeded for {_MOST_ROUNDS_FAILED} rounds ({why}); "
                 "continue with --resume"
             )
 
@@ -160,6 +166,14 @@ class Aggregator:
                 log.warning("%s left a secure sum: %s", device, exchange.trouble)
                 self._roster.drop(device)
         return batch
+
+
+def _forget_slower_peaks(one: SecureSum, record: SecureRecord) -> None:
+    """When the learning rate goes up again, as in an extension, the old ranges would clip the updates."""
+    if isinstance(task := one.query.task, tasks.Train):
+        if task.training.rate > record.rate:
+            record.peaks.pop(_kind(one), None)
+        record.rate = task.training.rate
 
 
 def _kind(one: SecureSum) -> str:

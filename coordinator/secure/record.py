@@ -16,3 +16,4 @@ class SecureRecord(msgspec.Struct):
 
     totals: SecureTotals = msgspec.field(default_factory=SecureTotals)
     peaks: dict[str, list[float]] = {}  # by task and tensor: the devices' mean largest value, of late
+    rate: float = 0  # of the latest training

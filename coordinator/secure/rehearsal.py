@@ -1,5 +1,6 @@
 """Finds out before round 1 whether a recipe can work on sums alone, by running it against a mock fleet."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -36,6 +37,7 @@ def is_summed(query: Query, recipe: Recipe) -> bool:
 def check_recipe(strategy_class: type[Strategy], recipe: Recipe, model: Model, channels: int) -> None:
     if not recipe.secure_aggregation:
         return
+    _check_candidates(recipe.candidates)
     asked = 0
 
     def answer(queries: list[Query]) -> list[Answers]:
@@ -54,6 +56,13 @@ def check_recipe(strategy_class: type[Strategy], recipe: Recipe, model: Model, c
         raise
     except Exception:  # made-up answers may upset a strategy. Its real faults show in the real run
         return
+
+
+def _check_candidates(candidates: Sequence[str]) -> None:
+    """A model whose loss has been in a sum can only be the one that the others are compared with."""
+    scored = "previous" if "previous" in candidates else "safeguard"
+    if scored in candidates and candidates[0] != scored:
+        raise RunError(f'under secure aggregation, "{scored}" must be the first of `candidates`')
 
 
 def _made_up(query: Query, recipe: Recipe, channels: int) -> Answers:

@@ -6,7 +6,8 @@ import shutil
 import numpy as np
 import pytest
 
-from edge_client.secure.pledges import FILE_NAME
+from coordinator.errors import RunError
+from edge_client.secure.pledges import FILE_NAME, Pledges
 from sparsefleet import Query, State, Strategy, ask, tasks
 from tests.secure.conftest import Crash
 from wire.messages import Result, Work
@@ -79,7 +80,7 @@ def crash_then_resume_without_one(watch, task, crash_at, forget=False):
         pytest.param("Train", ("Unmask", "Train"), marks=pytest.mark.long),
         pytest.param("Train", ("MaskInput", "Train"), marks=pytest.mark.long),
         pytest.param("CurveStep", ("SecureWork", "Losses"), marks=pytest.mark.long),
-        ("Losses", ("Unmask", "Losses")),
+        pytest.param("Losses", ("Unmask", "Losses"), marks=pytest.mark.long),
     ],
 )
 def test_a_resumed_run_gets_no_second_sum_that_lacks_one_device(watch, task, crash_at, caplog):
@@ -151,6 +152,16 @@ def test_a_device_holds_to_its_pledge_against_a_coordinator_that_ignores_it(watc
     assert any(
         "may go only into that very sum" in getattr(answer, "reason", "") for _, _, answer in watch.messages
     )
+
+
+def test_no_input_leaves_a_device_that_cannot_write_its_pledge(watch, monkeypatch):
+    def full(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(Pledges, "make", full)
+    with pytest.raises(RunError, match="moments could not be summed"):
+        watch.run(devices=3, scaling="pooled")
+    assert watch.inputs and not any(isinstance(answer, Masked) for _, _, answer in watch.messages)
 
 
 @pytest.mark.long

@@ -75,7 +75,9 @@ def dropping(watch, stage, count, round_number=1):
     watch.fault = lambda *step: "drop" if step in drops and watch.round == round_number else None
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize(
+    "stage", [*STAGES[1:3], *(pytest.param(one, marks=pytest.mark.long) for one in STAGES[::3])]
+)
 def test_with_30_percent_dropping_the_sum_is_right(watch, stage):
     dropping(watch, stage, 3)
     report = watch.run(devices=10, rounds=1, scaling="none", weighting="records")
@@ -103,6 +105,24 @@ def test_a_run_whose_sums_all_fail_stops(watch):
         watch.run(devices=3, rounds=12, scaling="none", width=2)
 
 
+class AsksTwo(Strategy):
+    async def round(self, state, number):
+        await ask(Query(tasks.Gradient(), state.models, self.devices[:2]))
+        return state
+
+
+def test_a_run_that_only_ever_asks_too_few_stops_too(watch):
+    with pytest.raises(RunError, match=r"for 10 rounds \(its 2 devices are fewer"):
+        watch.run(devices=3, rounds=12, scaling="none", options={"strategy": AsksTwo})
+
+
+def test_an_extension_s_larger_steps_are_not_clipped(watch):
+    settings = {"devices": 3, "final_rate": 0.02, "scaling": "none", "width": 2}
+    watch.run(rounds=4, **settings)
+    watch.run(rounds=5, options={"resume": True}, **settings)
+    assert [one.plan.clipped for one in watch.of("Train") if one.round == 5] == [0]
+
+
 def test_before_anything_is_masked_a_quorum_deals_again(watch):
     dropping(watch, "SecureWork", 5)
     report = watch.run(devices=10, rounds=1, scaling="none")
@@ -110,6 +130,7 @@ def test_before_anything_is_masked_a_quorum_deals_again(watch):
     assert_right(watch.sums[0], report.devices)
 
 
+@pytest.mark.long
 def test_with_a_quorum_of_everyone_no_fault_changes_the_model(watch, tmp_path):
     settings = {
         "devices": 4,
@@ -186,6 +207,10 @@ def test_what_cannot_work_on_sums_is_refused_before_round_1(watch):
         watch.run(devices=2)
     with pytest.raises(UsageError, match="at least `secure_minimum`"):
         watch.run(cohort=4, secure_minimum=5)
+    for late in ("previous", "safeguard"):  # no round but the first could choose, so nothing would be learnt
+        watch.folder = watch.folder.with_name(late)
+        with pytest.raises(RunError, match=f'"{late}" must be the first of `candidates`'):
+            watch.run(candidates=["anchor", late])
     assert not watch.inputs
 
 
@@ -195,6 +220,7 @@ def test_a_shipped_recipe_either_runs_on_sums_or_is_refused_before_it_asks_anyth
     try:
         report = watch.run(recipe, devices=7, rounds=5, fine_tune_epochs=1, curve_steps=1, descent_steps=2)
     except USER_ERRORS as error:
+        assert recipe not in ("default", "ca-afp-cov", "covfedavg", "scaffold", "safeavg")
         assert re.search("secure.aggregation", str(error))
         assert all(isinstance(request, Welcome) for _, request, _ in watch.messages)
     else:
