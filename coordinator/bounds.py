@@ -61,7 +61,8 @@ def flags_for(excesses: Mapping[str, float], fleet_size: int) -> dict[str, str]:
     """From how many times the bound each device's update was. If most are over it, no board is to blame."""
     over = {device: excess for device, excess in excesses.items() if excess > 1}
     if len(over) <= len(excesses) / 2 or len(over) < min(2, fleet_size):
-        return {device: f"its update was {excess:.3g} times the bound" for device, excess in over.items()}
+        far = {device: excess for device, excess in over.items() if excess > _WORTH_A_WARNING}
+        return {device: f"its update was {excess:.3g} times the bound" for device, excess in far.items()}
     usual = statistics.median(over.values())
     blame_settings(diverged=usual > DIVERGED_TIMES_THE_BOUND, far=usual > _WORTH_A_WARNING)
     return {}

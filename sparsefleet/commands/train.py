@@ -22,7 +22,7 @@ def register(commands: Commands) -> None:
     simulate.add_argument(
         "--data",
         required=True,
-        help="uci-har, wisdm, gas, synthetic, or the path of an archive, folder or file",
+        help="uci-har, wisdm, gas, synthetic, support-shift, or the path of an archive, folder or file",
     )
     simulate.add_argument("--task", metavar="NAME|FILE", help="where the data can serve several tasks")
     _add_run_options(simulate, default_port=0)

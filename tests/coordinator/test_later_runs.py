@@ -78,7 +78,7 @@ def test_init_keeps_the_narrow_network_of_a_run_that_removed_channels(tmp_path):
         with pytest.raises(ModelError, match="another network"):
             starting_model(msgspec.structs.replace(recipe, **other), task)
 
-    frozen = quick | {"init": recipe.init, "learning_rate": 0}
+    frozen = quick | {"init": recipe.init, "learning_rate": 0, "codec": "float32"}
     assert small_run(tmp_path / "b", "default", devices=2, settings=frozen).sparsity == report.sparsity
     (later,) = state_of(tmp_path / "b").models
     assert later.graph.program == earlier.graph.program
@@ -117,7 +117,10 @@ def test_evaluation_agrees_with_the_report_and_changes_no_model(first):
     assert sparsefleet.audit(folder / "evaluations/1").problems == []
 
 
-@pytest.mark.parametrize("recipe", [name for name in shipped() if name != "local"])
+# These have no shared model for two devices to train.
+@pytest.mark.parametrize(
+    "recipe", sorted(set(shipped()) - {"local", "default-local", "centralized", "clusterfl"})
+)
 def test_every_recipe_runs_on_two_devices_which_stay_together(tmp_path, recipe):
     width = load_recipe(recipe, None, {}).pruning == "channels"
     report = small_run(

@@ -106,6 +106,7 @@ def test_long_update_is_cut_to_the_bound_and_its_device_flagged():
 
 def test_no_board_is_blamed_when_most_updates_are_too_long():
     assert flags_for({"a": 2, "b": 3, "c": 0.5}, fleet_size=3) == {}
+    assert flags_for({"a": 1.2, "b": 0.4, "c": 0.5}, fleet_size=3) == {}  # it merely has more data
     with pytest.raises(RunError, match="diverged"):
         flags_for({"a": 2000, "b": 3000, "c": 0.5}, fleet_size=3)
 

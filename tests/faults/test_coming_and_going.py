@@ -125,6 +125,7 @@ def test_hung_board_costs_one_deadline(field):
     assert field.audited_report()["missing_devices"] == ["hung"]
 
 
+@pytest.mark.long
 def test_slow_board_is_given_the_time_that_it_has_shown_it_needs(field):
     field.devices("s01", "s02")
     field.odd_devices("synthetic", "slow")

@@ -14,6 +14,8 @@ from tests.support.runs import SMALL, report_of
 from wire.messages import Welcome, encode
 from wire.transfer import Call
 
+pytestmark = pytest.mark.long
+
 
 def test_an_idle_board_leaves_before_its_pings_pass_the_budget(fleet):
     bundle, access = bundle_of(fleet, "a"), FleetAccess(fleet)
@@ -25,7 +27,7 @@ def test_an_idle_board_leaves_before_its_pings_pass_the_budget(fleet):
         board._network.keep_alive = 1
         with board:
             hub.meet("a")
-            allowance = sum(proxy.connections[0].bytes) + 750
+            allowance = sum(proxy.connections[0].bytes) + 1200
             welcome = Welcome("0" * 8, {}, None, "strict", False, 0, allowance=allowance)
             call = Call(hub.session, 1, encode(welcome))
             hub.switchboard.exchange({"a": call}, lambda *_: None)
@@ -36,7 +38,6 @@ def test_an_idle_board_leaves_before_its_pings_pass_the_budget(fleet):
             assert allowance - 500 < sum(proxy.connections[0].bytes) <= allowance
 
 
-@pytest.mark.long
 def test_a_fleets_run_keeps_each_board_within_its_budget(fleet, sparsefleet, tmp_path):
     budget, settings = 40_000, SMALL | {"codec": "delta", "rounds": 40, "learning_rate": 0.01}
     sparsefleet("data", "split", "synthetic", "--devices", 2, "--out", "shards")
