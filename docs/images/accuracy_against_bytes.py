@@ -13,6 +13,7 @@ from tests.web.browsing import chromium
 DOCS = Path(__file__).parent.parent
 PANELS = ("UCI-HAR", "WISDM")
 SIZE = {"width": 1100, "height": 470}
+LABELLED_LEFT = {"efficientfl", "fedavg", "local", "ca-afp, delta", "ca-afp-channels"}
 OURS, OTHERS = "#2563c9", "#5b6472"
 
 
@@ -39,12 +40,12 @@ if __name__ == "__main__":
             y=accuracies,
             text=names,
             mode="markers+text",
-            textposition=[("bottom center", "middle right", "top center")[n % 3] for n in range(len(names))],
+            textposition=["middle left" if name in LABELLED_LEFT else "middle right" for name in names],
             marker={"size": 9, "color": [OURS if name.startswith("default") else OTHERS for name in names]},
             row=1,
             col=column,
         )
-    figure.update_xaxes(type="log", range=[-1.4, 3.9], dtick=1, title="measured MB, all devices")
+    figure.update_xaxes(type="log", range=[-0.4, 4.1], dtick=1, title="measured MB, all devices")
     figure.update_yaxes(title="mean accuracy, %", col=1)
     figure.update_layout(
         template="plotly_white", showlegend=False, margin={"l": 60, "r": 10, "t": 30, "b": 50}
