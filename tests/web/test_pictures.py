@@ -58,7 +58,7 @@ def test_a_board_that_is_out_of_budget_is_not_called_ready(tmp_path, monkeypatch
         seen.append(number)
 
     monkeypatch.setattr(Spending, "left", nothing_left_for_s02)
-    monkeypatch.setattr("coordinator.run.can_afford_a_round", lambda *_: True)
+    monkeypatch.setattr("coordinator.budget.Fit.allows_round", lambda *_: True)
     small_run(tmp_path, "fedavg", devices=3, settings={"rounds": 2}, strategy=acting(look_until_spent))
     assert seen == [1, 2]
     assert "device_budget" in reader.whole().devices[1].last_error
