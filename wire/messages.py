@@ -3,10 +3,11 @@
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from wire.codec import Coding
 from wire.errors import ProtocolError
+from wire.message_base import Message, Natural
 from wire.meter import Traffic
 from wire.secure.messages import Deal, SecureAnswer, SecureRequest
 from wire.tasks import Correct, DeviceTask, Evaluate, FineTune, RunId, TrainAlone
@@ -17,15 +18,10 @@ MAX_BOARD_NAME = 48
 MAX_ORIGINS = 300  # with the most models held, they still fit the limit on a reply
 
 Records = Annotated[int, Meta(ge=0, le=MAX_RECORDS)]
-Natural = Annotated[int, Meta(ge=0, le=2**53)]
 Digest = Annotated[bytes, Meta(min_length=8, max_length=8)]
 
 
-class _Message(Struct, frozen=True, array_like=True, omit_defaults=True):
-    pass
-
-
-class Holding(_Message, frozen=True):
+class Holding(Message, frozen=True):
     """A model on a device, by the digests of the whole and of its four parts."""
 
     model: Digest
@@ -35,7 +31,7 @@ class Holding(_Message, frozen=True):
     weights: Digest
 
 
-class Delivery(_Message, frozen=True):
+class Delivery(Message, frozen=True):
     """The parts of a model that the device lacks. It takes the others from `base`, which it holds."""
 
     model: Digest
@@ -46,7 +42,7 @@ class Delivery(_Message, frozen=True):
     graph: bytes | None = None
 
 
-class Welcome(_Message, frozen=True, tag=1):
+class Welcome(Message, frozen=True, tag=1):
     run: RunId
     task: dict[str, Any]  # the task file
     dataset: str | None  # which of the device's; None: the one that fits
@@ -61,7 +57,7 @@ class Welcome(_Message, frozen=True, tag=1):
     counted_to: tuple[int, int] | None = None
 
 
-class Work(_Message, frozen=True, tag=2):
+class Work(Message, frozen=True, tag=2):
     round: Natural
     query: Natural  # counts this device's queries within the round
     version: Natural  # of the device's memory, as last accepted
@@ -71,7 +67,7 @@ class Work(_Message, frozen=True, tag=2):
     forget: bool  # drop every model but those named
 
 
-class Farewell(_Message, frozen=True, tag=3):
+class Farewell(Message, frozen=True, tag=3):
     pass
 
 
@@ -95,7 +91,7 @@ def is_open(task: DeviceTask) -> bool:
     return isinstance(task, Evaluate | TrainAlone | FineTune | Correct)
 
 
-class Joined(_Message, frozen=True, tag=1):
+class Joined(Message, frozen=True, tag=1):
     train_records: Records
     test_records: Records
     snapshot: Digest  # of the windows, so that a resumed run notices other data
@@ -118,23 +114,23 @@ class JoinedWithOrigins(Joined, frozen=True, tag=4):
         return self.digests
 
 
-class Result(_Message, frozen=True, tag=2):
+class Result(Message, frozen=True, tag=2):
     version: Natural = 0
     gradient_evaluations: Natural = 0  # one for each record in each gradient
     vector: bytes = b""
     numbers: bytes = b""
     vitals: bytes = b""  # see wire.vitals
-    counts: list[Natural] = []
+    counts: list[Natural] = msgspec.field(default_factory=list)
 
 
-class Refusal(_Message, frozen=True, tag=3):
+class Refusal(Message, frozen=True, tag=3):
     reason: Annotated[str, Meta(max_length=1000)]
 
 
 Answer = Joined | JoinedWithOrigins | Result | Refusal | SecureAnswer
 
 
-class Reply(_Message, frozen=True):
+class Reply(Message, frozen=True):
     answer: Answer
     traffic: Traffic  # counted by the device since its previous reply, which is part of it
     continues: bool  # false if the count starts anew, as after a restart

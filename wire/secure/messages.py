@@ -8,9 +8,10 @@ import hashlib
 from collections.abc import Collection, Iterable, Sequence
 from typing import Annotated
 
-from msgspec import Meta, Struct, msgpack
+from msgspec import Meta, msgpack
 
 from wire.errors import ProtocolError
+from wire.message_base import Message, Natural
 
 LEAST_MINIMUM = 3  # in a sum of two, each device knows the other's part
 MAX_COHORT = 100_000
@@ -24,17 +25,12 @@ UNUSABLE = b"-"  # as a pledge: no set of devices will do
 Key = Annotated[bytes, Meta(min_length=KEY_BYTES, max_length=KEY_BYTES)]
 Signature = Annotated[bytes, Meta(min_length=64, max_length=64)]
 Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,32}\Z")]
-Natural = Annotated[int, Meta(ge=0, le=2**53)]
 Positive = Annotated[int, Meta(ge=1, le=2**53)]
 Exponent = Annotated[int, Meta(ge=-512, le=512)]
 Width = Annotated[int, Meta(ge=0, le=64)]
 
 
-class _Message(Struct, frozen=True, array_like=True, omit_defaults=True):
-    pass
-
-
-class Card(_Message, frozen=True):
+class Card(Message, frozen=True):
     """A device's key for this run, and the chain that ties it to the fleet's authority."""
 
     name: Name
@@ -44,7 +40,7 @@ class Card(_Message, frozen=True):
     signature: Signature
 
 
-class Output(_Message, frozen=True):
+class Output(Message, frozen=True):
     """How one function of the vector is rounded."""
 
     name: Annotated[str, Meta(max_length=16)]
@@ -53,7 +49,7 @@ class Output(_Message, frozen=True):
     ranges: list[Exponent]  # for each segment, as a power of 2^(1/4)
 
 
-class Encoding(_Message, frozen=True):
+class Encoding(Message, frozen=True):
     """One for all devices of a sum."""
 
     total_weight: Positive
@@ -64,11 +60,11 @@ class Encoding(_Message, frozen=True):
     bound: Annotated[float, Meta(ge=0, le=1e6)] = 0  # the recipe's `update_bound`
 
 
-class Introduce(_Message, frozen=True, tag=16):
+class Introduce(Message, frozen=True, tag=16):
     pass
 
 
-class Deal(_Message, frozen=True, tag=17):
+class Deal(Message, frozen=True, tag=17):
     """Share out new secrets for the result of the latest work."""
 
     serial: Natural  # grows, so that nothing from an earlier sum can be played again
@@ -77,30 +73,30 @@ class Deal(_Message, frozen=True, tag=17):
     cards: list[Card]  # that the device needs and has not been given
 
 
-class MaskInput(_Message, frozen=True, tag=18):
+class MaskInput(Message, frozen=True, tag=18):
     members: bytes  # bitmap of those who go on
     exact: bool  # the sum may be unmasked only if all of them are in it
     dealings: bytes  # each neighbour's key, and its sealed shares for this device
     encoding: Encoding
 
 
-class Confirm(_Message, frozen=True, tag=19):
+class Confirm(Message, frozen=True, tag=19):
     """Sent only if a member's masked input is missing."""
 
     survivors: bytes  # bitmap
     vouchers: bytes  # from their `Masked`
 
 
-class Unmask(_Message, frozen=True, tag=20):
+class Unmask(Message, frozen=True, tag=20):
     vouching: bytes  # bitmap
     vouchers: bytes  # from their latest answers
 
 
-class Introduced(_Message, frozen=True, tag=16):
+class Introduced(Message, frozen=True, tag=16):
     card: Card
 
 
-class Dealt(_Message, frozen=True, tag=17):
+class Dealt(Message, frozen=True, tag=17):
     key: Key  # for this sum's pairwise masks
     sealed: bytes
     version: Natural = 0
@@ -108,16 +104,16 @@ class Dealt(_Message, frozen=True, tag=17):
     pledge: Annotated[bytes, Meta(max_length=16)] = b""  # names the only set that it may be summed with
 
 
-class Masked(_Message, frozen=True, tag=18):
+class Masked(Message, frozen=True, tag=18):
     value: bytes
     vouchers: bytes
 
 
-class Confirmed(_Message, frozen=True, tag=19):
+class Confirmed(Message, frozen=True, tag=19):
     vouchers: bytes
 
 
-class Shares(_Message, frozen=True, tag=20):
+class Shares(Message, frozen=True, tag=20):
     """One for itself and each neighbour among the members: of a survivor's own mask, or of another's key."""
 
     shares: bytes
