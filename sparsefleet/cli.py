@@ -3,14 +3,27 @@
 import argparse
 import io
 import logging
-import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from typing import NoReturn
 
-import sparsefleet.commands
+from sparsefleet.commands import (
+    audit,
+    data,
+    device,
+    doctor,
+    evaluate,
+    export,
+    fleet,
+    model,
+    plan,
+    replay,
+    report,
+    reproduce,
+    serve,
+    train,
+)
 from sparsefleet.errors import USER_ERRORS
 
 
@@ -22,9 +35,9 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="sparsefleet", description="Federated learning on small boards.")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for found in pkgutil.iter_modules(sparsefleet.commands.__path__, "sparsefleet.commands."):
-        if register := getattr(import_module(found.name), "register", None):
-            register(commands)
+    running, on_boards = (train, plan, reproduce), (device, fleet, doctor, model)
+    for module in (*running, *on_boards, data, evaluate, export, replay, audit, report, serve):
+        module.register(commands)
     return parser
 
 
