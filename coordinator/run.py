@@ -150,7 +150,7 @@ def train(
             break
         started = time.monotonic()
         state = run_round(number)
-        if number == recipe.rounds or not trainers_in(number + 1):
+        if number == recipe.rounds or (fit and not trainers_in(number + 1)):
             # So that what is stored and exported is what the devices are tested on.
             state = replace(state, models=[fleet.courier.rounded([model])[0] for model in state.models])
         seconds = time.monotonic() - started

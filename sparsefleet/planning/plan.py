@@ -11,8 +11,6 @@ from sparsefleet.planning.fitting import fitted_forecast
 from sparsefleet.planning.forecast import Conditions, Forecast
 from sparsefleet.run_data import partitioned
 
-USUAL_WINDOWS = 300
-
 
 def plan(
     data: PathLike | None = None,
@@ -20,7 +18,7 @@ def plan(
     task: PathLike | None = None,
     devices: int | None = None,
     hold_out: int = 0,
-    windows: int = USUAL_WINDOWS,
+    windows: int = 300,
     recipe: PathLike | None = None,
     settings: Settings | None = None,
     bits_per_second: float = math.inf,
