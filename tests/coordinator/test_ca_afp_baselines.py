@@ -8,6 +8,7 @@ from edge_client.device import Device
 from export.errors import ModelError
 from learn.model import Model
 from sparsefleet.errors import UsageError
+from tests.faults.test_awkward_moments import interrupt
 from tests.support.by_hand import ByHand
 from tests.support.runs import entries_of, small_run, state_of
 from wire import tasks
@@ -17,15 +18,9 @@ from wire import tasks
 @pytest.mark.parametrize("recipe", ["clusterfl", "fedsnip", "efficientfl"])
 def test_resumed_run_reconciles_and_gives_the_same_model(tmp_path, monkeypatch, recipe, codec):
     settings = {"rounds": 3, "cluster_interval": 1, "codec": codec}
-    whole, commit = small_run(tmp_path / "whole", recipe, devices=4, settings=settings), Store.commit_round
-
-    def dying(self, number, *rest, **facts):
-        if number == 3:
-            raise KeyboardInterrupt
-        commit(self, number, *rest, **facts)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Store, "commit_round", dying)
+    whole = small_run(tmp_path / "whole", recipe, devices=4, settings=settings)
+    interrupt(monkeypatch, Store, "commit_round", lambda store, number, *_: number == 3)
+    with pytest.raises(KeyboardInterrupt):
         small_run(tmp_path / "run", recipe, devices=4, settings=settings)
     resumed = small_run(tmp_path / "run", recipe, devices=4, settings=settings, resume=True)
     assert resumed.model_sha256 == whole.model_sha256

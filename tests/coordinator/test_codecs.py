@@ -10,6 +10,7 @@ from coordinator.stock import Stock
 from coordinator.store import Store, open_store
 from edge_client.shelf import Shelf
 from edge_client.state import StateFolder
+from tests.faults.test_awkward_moments import interrupt
 from tests.support.runs import entries_of, small_run, state_of
 from wire.codec import Coding
 from wire.errors import ProtocolError
@@ -48,15 +49,8 @@ def test_devices_end_with_the_very_model_that_the_run_stores(runs):
 def test_a_resumed_run_ends_with_the_same_model(tmp_path, monkeypatch):
     settings = {"codec": "delta", "learning_rate": 0.01, "final_rate": 0.1}
     whole = small_run(tmp_path / "whole", settings=settings)
-    commit = Store.commit_round
-
-    def crash(store, number, *args, **facts):
-        if number == 8:
-            raise KeyboardInterrupt
-        commit(store, number, *args, **facts)
-
-    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(Store, "commit_round", crash)
+    interrupt(monkeypatch, Store, "commit_round", lambda store, number, *_: number == 8)
+    with pytest.raises(KeyboardInterrupt):
         small_run(tmp_path / "cut", settings=settings)
     assert small_run(tmp_path / "cut", settings=settings, resume=True).model_sha256 == whole.model_sha256
     assert not sparsefleet.audit(tmp_path / "cut").problems

@@ -96,8 +96,8 @@ def test_a_changed_message_is_refused_or_costs_one_sum_and_crashes_nothing(watch
     watch.answer = answer
     for limit in ("_MOST_ROUNDS_FAILED", "_MOST_SUMS_REFUSED"):
         monkeypatch.setattr(f"coordinator.secure.aggregator.{limit}", 1000)
-    report = watch.run(devices=5, rounds=150, scaling="none", width=2, batch=64)
-    assert report.secure.failed > 20 and report.secure.sums > 5 and not audit(watch.folder).problems
+    report = watch.run(devices=5, rounds=300, scaling="none", width=2, batch=64)
+    assert report.secure.failed > 20 and report.secure.sums > 20 and not audit(watch.folder).problems
     for unmasked in watch.of("Train"):
         assert_right(unmasked, report.devices)
 
