@@ -14,7 +14,7 @@ from wire.mqtt import KEEP_ALIVE_SECONDS
 from wire.seal import TAG_BYTES
 from wire.transfer import CHUNK_BYTES, WINDOW_CHUNKS
 
-# Measured with names of three letters, and with the certificates of `fleet init`.
+# Estimates, for short names and the certificates of `fleet init`.
 _CONNECTING_BYTES = 105
 _HANDSHAKE_BYTES = 4200
 _TLS_RECORD_SIZE = 2**14
