@@ -33,6 +33,8 @@ class Query:
     # can let other devices score the first model again.
     relative: bool = False
     choice: bool = False  # for Losses: needs only which model each device has the least loss with
+    # With `each`: what to keep of a device's vector, worked out as it arrives. The means are not affected.
+    condense: Callable[[Floats], Floats] | None = None
 
 
 @dataclass(frozen=True)
