@@ -4,6 +4,7 @@ import logging
 import math
 import secrets
 import time
+from collections.abc import Callable
 
 from edge_client.count import Key, RunningCount
 from edge_client.device import Device
@@ -14,7 +15,7 @@ from wire.errors import LinkError, ProtocolError
 from wire.frames import BUDGET_SPENT, PROTOCOL_VERSION, Frame, Kind
 from wire.messages import Answer, Farewell, Reply, Request, Result, Welcome, decode_request, encode
 from wire.meter import with_overheads
-from wire.network import Network
+from wire.network import Job, Network
 from wire.seal import PROCESS_ID_BYTES, seal, unseal
 from wire.transfer import Responder
 
@@ -25,10 +26,21 @@ _OFFLINE_SECONDS = 24 * 3600  # once the budget is spent; after that, a later ru
 
 
 class Agent:
-    """Frames are handled beside the socket, so polls and keep-alives are answered during training."""
+    """Frames are handled beside the socket, so polls and keep-alives are answered during training.
 
-    def __init__(self, device: Device, network: Network, topics: Topics, key: bytes | None = None) -> None:
+    `defer` may stand in for the network's. It must run this device's jobs one after another.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        network: Network,
+        topics: Topics,
+        key: bytes | None = None,
+        defer: Callable[[Job], None] | None = None,
+    ) -> None:
         self._device, self._network, self._topics, self._key = device, network, topics, key
+        self._defer = defer or network.defer
         self._up = topics.up(device.name)
         self._process = secrets.token_bytes(PROCESS_ID_BYTES)
         self._responder = Responder(largest_request())
@@ -92,7 +104,7 @@ class Agent:
         self._send(responses)
         if request is not None:
             key, self._unfinished = self._responder.key, self._unfinished + 1
-            self._network.defer(lambda: self._work(key, request))
+            self._defer(lambda: self._work(key, request))
 
     def _say_hello(self, challenge: Key = (0, 0)) -> None:
         self._count.about_to_say_hello()

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,11 +18,13 @@ from edge_client.memory_limit import TOO_LARGE
 from edge_client.secure.policy import NO_BUNDLE, Policy
 from edge_client.shelf import Shelf
 from edge_client.state import StateFolder, Trained
-from edge_client.work import Worker, release_engines
+from edge_client.work import Worker
 from export.board.calibration import activation_ranges
 from learn import seeds
+from learn.board_learners import board_learner, release_engines
 from learn.errors import LearnError
 from learn.layout import Floats
+from learn.learner import Learners
 from learn.model import DIGEST_BYTES, Model
 from replay.errors import DataError
 from replay.origins import trained_origins
@@ -80,12 +83,14 @@ class Device:
         state: StateFolder,
         *,
         threads: int = 1,
+        learners: Learners | None = None,
         simulated: bool = False,
         policy: Policy = NO_BUNDLE,
         on_model: Callable[[Path, Split], None] = lambda path, windows: None,
     ) -> None:
         self.name = name
-        self._load_data, self._state, self._threads, self._on_model = load_data, state, threads, on_model
+        self._load_data, self._state, self._on_model = load_data, state, on_model
+        self._learners = learners or partial(board_learner, threads=threads)
         self._simulated = simulated
         self._shelf, self._policy = Shelf(), policy
         self._membership: _Membership | None = None
@@ -139,7 +144,7 @@ class Device:
             trained = Trained(model, task, ranges, welcome.run, welcome.split, welcome.seed, origins)
             self._on_model(self._state.keep(trained), windows)
 
-        worker = Worker(windows, self._threads, keep, lambda run: self._state.trained_in(run).model)
+        worker = Worker(windows, self._learners, keep, lambda run: self._state.trained_in(run).model)
         self._membership = _Membership(
             session, welcome, welcome.coding.codec(), worker, memory, len(windows.train)
         )

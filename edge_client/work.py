@@ -3,35 +3,22 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 
 import numpy as np
 
 from edge_client.memory import Memory
-from edge_client.training import train
+from edge_client.training import regimen_of
 from export.board.calibration import activation_ranges
 from learn.curve import Curve
-from learn.engine import Engine
 from learn.layout import Floats, Labels
-from learn.learner import Learner
+from learn.learner import Learner, Learners
 from learn.levels import usual_levels
-from learn.model import Model, load_graph
-from learn.onnx_engine import OnnxEngine
+from learn.model import Model
 from learn.scaler import Scaler, moments_of
 from replay.splits import Split
 from wire import tasks
 from wire.codec import encode_numbers
 from wire.errors import ProtocolError
-
-
-@lru_cache(maxsize=4)
-def _engine(graph: bytes, threads: int) -> Engine:
-    """The simulated devices of a process share it."""
-    return OnnxEngine(load_graph(graph), threads)
-
-
-def release_engines() -> None:
-    _engine.cache_clear()
 
 
 @dataclass
@@ -47,10 +34,10 @@ class Worker:
     """One device's part in one run."""
 
     def __init__(
-        self, windows: Split, threads: int, keep: Callable[[Model], None], kept: Callable[[str], Model]
+        self, windows: Split, learners: Learners, keep: Callable[[Model], None], kept: Callable[[str], Model]
     ) -> None:
         """`keep` stores the device's personal model, and `kept` reads back the one from a run."""
-        self._windows, self._threads, self._keep, self._kept = windows, threads, keep, kept
+        self._windows, self._learners, self._keep, self._kept = windows, learners, keep, kept
         self._scalers: dict[Scaler, Scaler] = {}  # the latest received, and what it is on this device
         self._scaled: tuple[Scaler, Floats] | None = None
 
@@ -98,7 +85,8 @@ class Worker:
         match task:
             case tasks.Train():
                 correction = _left_by("Correct", memory.correction, model) if task.corrected else None
-                weights, loss = train(learner, model, task.training, random, correction)
+                regimen = regimen_of(task.training, learner.records)
+                weights, loss = learner.train(model.weights, random, regimen, correction)
                 kept = replace(memory, kept=weights, curve=None) if task.keep else None
                 return Outcome(weights, encode_numbers([loss]), memory=kept)
             case tasks.FineTune(training=tasks.Training() as training):
@@ -144,7 +132,8 @@ class Worker:
         self, learner: Learner, model: Model, training: tasks.Training, random: np.random.Generator
     ) -> Model:
         windows, scaler = self._windows.tuning, self._own_scaler(model)
-        tuned = model.with_weights(train(learner, model, training, random)[0]).with_scaler(scaler)
+        weights, _ = learner.train(model.weights, random, regimen_of(training, learner.records))
+        tuned = model.with_weights(weights).with_scaler(scaler)
         if not training.personal or model.graph.window == 1:  # a feature record has no level
             return tuned
         return tuned.with_levels(usual_levels(scaler.apply(windows.x), windows.y, model.graph.classes))
@@ -168,9 +157,8 @@ class Worker:
         test, classes = self._windows.test, model.graph.classes
         if not len(test):
             return np.zeros((classes, classes), np.int64)
-        learner = Learner(
-            self._engine(model), self._own_scaler(model).apply(test.x[part]), test.y[part], model.mask
-        )
+        scaled = self._own_scaler(model).apply(test.x[part])
+        learner = self._learners(model.graph, scaled, test.y[part], model.mask, 0)
         return learner.confusion(model.weights, classes, model.levels)
 
     def _learner(self, model: Model, penalty: float) -> Learner:
@@ -178,15 +166,12 @@ class Worker:
         windows, scaler = self._windows.tuning, self._own_scaler(model)
         if self._scaled is None or self._scaled[0] != scaler:
             self._scaled = scaler, scaler.apply(windows.x)
-        return Learner(self._engine(model), self._scaled[1], windows.y, model.trainable, penalty)
+        return self._learners(model.graph, self._scaled[1], windows.y, model.trainable, penalty)
 
     def _own_scaler(self, model: Model) -> Scaler:
         if model.scaler not in self._scalers:
             self._scalers = {model.scaler: model.scaler.for_device(self._windows.tuning.x)}
         return self._scalers[model.scaler]
-
-    def _engine(self, model: Model) -> Engine:
-        return _engine(model.graph.blob, self._threads)
 
 
 def _left_by(task: str, vector: Floats | None, model: Model) -> Floats:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -10,6 +11,9 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 Labels = NDArray[np.int64]
 Bools = NDArray[np.bool_]
+# Arithmetic that also runs on a GPU takes `xp`: numpy, or torch under numpy's names.
+Namespace = Any
+Array = Any
 
 
 class Tensor(msgspec.Struct, frozen=True, array_like=True):

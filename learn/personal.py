@@ -2,10 +2,7 @@
 
 import math
 
-import numpy as np
-
-from learn.layout import Floats
-from learn.learner import Learner
+from learn.regimen import Regimen
 
 _BATCH = 16
 _LEAST_STEPS = 250  # a few windows make an epoch of only a step or two
@@ -17,18 +14,6 @@ def epochs_and_steps(records: int, epochs: int) -> tuple[int, int]:
     return max(epochs, math.ceil(_LEAST_STEPS / steps)), steps
 
 
-def personalise(
-    learner: Learner, shared: Floats, random: np.random.Generator, *, epochs: int, rate: float, augment: float
-) -> tuple[Floats, float]:
-    """The personal weights, and the last epoch's loss."""
-    return learner.train(
-        shared,
-        random,
-        epochs=epochs_and_steps(learner.records, epochs)[0],
-        batch=_BATCH,
-        optimiser="adam",
-        rate=rate,
-        anneal=True,
-        balance=1,
-        augment=augment,
-    )
+def personal_regimen(records: int, *, epochs: int, rate: float, augment: float) -> Regimen:
+    epochs = epochs_and_steps(records, epochs)[0]
+    return Regimen(epochs, _BATCH, "adam", rate, anneal=True, balance=1, augment=augment)

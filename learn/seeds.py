@@ -7,4 +7,4 @@ import numpy as np
 
 def generator(seed: int, *place: int | str) -> np.random.Generator:
     digest = hashlib.sha256(repr((seed, *place)).encode()).digest()
-    return np.random.default_rng(int.from_bytes(digest[:16], "big"))
+    return np.random.Generator(np.random.PCG64(int.from_bytes(digest[:16], "big")))

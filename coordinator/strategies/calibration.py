@@ -4,12 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from coordinator import accelerator
 from coordinator.recipe import Recipe
 from learn import seeds
 from learn.layout import Floats
-from learn.learner import Learner
 from learn.model import Model
-from learn.onnx_engine import OnnxEngine
 from replay.pool import Pool
 
 _STEPS_FOR_EACH_DEVICE = 3
@@ -27,10 +26,10 @@ class Calibration:
         y = np.concatenate([pool.y for pool in pools])
         calibrates = np.concatenate([pool.calibrates for pool in pools])
         shuffled = seeds.generator(recipe.seed, "calibration").permutation(np.flatnonzero(calibrates))
-        engine, self._recipe = OnnxEngine(model.graph), recipe
+        self._accelerator, self._recipe = accelerator.current(), recipe
         self._weights = records if recipe.weighting == "records" else dict.fromkeys(records, 1)
         self._calibration, self._validation = (
-            Learner(engine, x[part], y[part], model.trainable, recipe.penalty)
+            self._accelerator.learner(model.graph, x[part], y[part], model.trainable, recipe.penalty)
             for part in (shuffled[: recipe.calibration_records], ~calibrates)
         )
 
@@ -46,11 +45,13 @@ class Calibration:
 
         That is Σ share·((anchor + weights)/4 + bend/2), and so the anchor itself until a bend moves.
         """
-        total, moved = sum(self._weights[device] for device in trained), 0 * anchor.weights
-        for device, weights in trained.items():
+        total = sum(self._weights[device] for device in trained)
+
+        def move(device: str) -> Floats:
             share = self._weights[device] / total
-            moved += share * self._bend(anchor.weights, weights, share) / 2
-        return anchor.with_weights(anchor.weights + moved)
+            return share * self._bend(anchor.weights, trained[device], share) / 2
+
+        return anchor.with_weights(anchor.weights + sum(self._accelerator.each(move, trained)))
 
     def validates(self, candidate: Model, anchor: Model) -> bool:
         return self._validation.loss(candidate.weights) <= self._validation.loss(anchor.weights)

@@ -18,8 +18,11 @@ from learn.graph_proto import FLOAT32
 _SHORT_ROW = 32
 
 
-def lower_network(net: Network, dense_kernel_size: int | None = None) -> Program:
-    """`dense_kernel_size` is for a network that has lost channels: the kernel weights that it had before."""
+def lower_network(net: Network, dense_kernel_size: int | None = None, *, weighted: bool = False) -> Program:
+    """`dense_kernel_size` is for a network that has lost channels: the kernel weights that it had before.
+
+    With `weighted`, a last mask scales each window's part in the loss, so that a batch can be padded.
+    """
     _, channels, window = net.layers[0].shape
     tape = Tape()
     weights = Value(tape, (net.layout.size,))
@@ -27,7 +30,9 @@ def lower_network(net: Network, dense_kernel_size: int | None = None) -> Program
     labels = Value(tape, (BATCH,))
 
     logits, masks = _forward(net, weights, windows)
-    loss, logits_gradient = _cross_entropy(logits, labels)
+    parts = Value(tape, (BATCH, 1)) if weighted else None
+    masks |= {parts: 0.0} if parts else {}
+    loss, logits_gradient = _cross_entropy(logits, labels, parts)
     gradient = tape.gradient(logits, logits_gradient, weights)
 
     nodes, (at_logits, at_loss, at_gradient) = tape.finish(
@@ -100,12 +105,16 @@ def _relu_after_pooling(net: Network) -> list[Layer]:
     return layers
 
 
-def _cross_entropy(logits: Value, labels: Value) -> tuple[Value, Value]:
+def _cross_entropy(logits: Value, labels: Value, parts: Value | None) -> tuple[Value, Value]:
     """The batch's mean loss, and its gradient at the logits."""
     batch = labels.emit("Shape", shape=(1,)).emit("Cast", to=FLOAT32)
     targets = primitives.identity_matrix(logits.tape, logits.shape[1]).emit(
         "Gather", labels, shape=logits.shape
     )
     log_probabilities = pointwise.log_softmax(logits, 1)
-    loss = primitives.total(log_probabilities * targets, (0, 1)).reshape(1) / -batch
-    return loss, (pointwise.exp(log_probabilities) - targets) / batch
+
+    def weigh(rows: Value) -> Value:
+        return rows * parts if parts else rows
+
+    loss = primitives.total(weigh(log_probabilities * targets), (0, 1)).reshape(1) / -batch
+    return loss, weigh(pointwise.exp(log_probabilities) - targets) / batch

@@ -5,7 +5,7 @@ import pytest
 
 import sparsefleet
 from edge_client.device import Device
-from learn.learner import Learner
+from learn.engine_learner import EngineLearner
 from learn.onnx_engine import OnnxEngine
 from replay.sources import load_dataset
 from replay.splits import split
@@ -62,7 +62,7 @@ def pooled_loss(model, devices, report):
     parts = [split(one, dataset.task, "strict", 0).train for one in dataset.shards if one.name in devices]
     windows = np.concatenate([model.scaler.for_device(part.x).apply(part.x) for part in parts])
     labels = np.concatenate([part.y for part in parts])
-    return Learner(OnnxEngine(model.graph), windows, labels, model.mask, report.recipe.penalty).loss(
+    return EngineLearner(OnnxEngine(model.graph), windows, labels, model.mask, report.recipe.penalty).loss(
         model.weights
     )
 

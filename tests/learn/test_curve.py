@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from export.host.compiler import compile_module
 from export.host.models import build_module
 from learn.curve import Curve
-from learn.learner import Learner
+from learn.engine_learner import EngineLearner
 from learn.mask import Mask
 from learn.onnx_engine import OnnxEngine
+from learn.regimen import Regimen
 
 MODULE = build_module("mlp", window=1, channels=5, classes=3, seed=0)
 GRAPH, START = compile_module(MODULE, window=1, channels=5)
@@ -21,8 +22,8 @@ ENGINE = OnnxEngine(GRAPH)
 def test_endpoint_and_control_gradients_match_autograd(seed, tolerance):
     random = np.random.default_rng(seed)
     records, labels = random.normal(size=(40, 1, 5)).astype(np.float32), random.integers(3, size=40)
-    learner = Learner(ENGINE, records, labels, Mask.dense(len(START)), penalty=1e-4)
-    local, _ = learner.train(START, random, epochs=20, batch=40, optimiser="sgd", rate=0.5)
+    learner = EngineLearner(ENGINE, records, labels, Mask.dense(len(START)), penalty=1e-4)
+    local, _ = learner.train(START, random, Regimen(20, 40, "sgd", 0.5))
     control, end = local + random.normal(0, 0.3, (2, len(START))).astype(np.float32)
     curve = Curve(local, control, learner.loss(local))
     ours = curve.gradients(learner, end, tolerance=tolerance, path_weight=1.5, stiffness=0.1)

@@ -3,16 +3,21 @@ import pytest
 
 from export.host.compiler import compile_module
 from export.host.models import build_module
-from learn.augmentation import augmented
-from learn.learner import Learner
+from learn import augmentation
+from learn.engine_learner import EngineLearner
 from learn.mask import Mask
 from learn.model import Model
 from learn.onnx_engine import OnnxEngine
-from learn.personal import personalise
+from learn.personal import personal_regimen
+from learn.regimen import Regimen
 
 
 def generator(seed=0):
     return np.random.default_rng(seed)
+
+
+def augmented(windows, random, share):
+    return augmentation.augmented(windows, augmentation.draw_changes(windows.shape, random, share))
 
 
 def records(labels, shift=0.0):
@@ -37,8 +42,8 @@ class Recording:
 
 def recorded(labels, **settings):
     engine, windows = Recording(), np.ones((len(labels), 4, 1), np.float32)
-    Learner(engine, windows, np.array(labels), Mask.dense(1)).train(
-        np.zeros(1, np.float32), generator(), epochs=2, batch=100, optimiser="sgd", rate=1, **settings
+    EngineLearner(engine, windows, np.array(labels), Mask.dense(1)).train(
+        np.zeros(1, np.float32), generator(), Regimen(2, 100, "sgd", 1, **settings)
     )
     return engine
 
@@ -92,8 +97,8 @@ def test_feature_records_are_not_augmented():
 def shared(module):
     graph, start = compile_module(module, window=1, channels=3)
     engine, mask = OnnxEngine(graph), Mask(np.arange(len(start)) % 5 != 1)
-    weights, _ = Learner(engine, *records([0, 1, 2] * 10), mask).train(
-        mask.apply(start), generator(), epochs=20, batch=30, optimiser="adam", rate=0.02
+    weights, _ = EngineLearner(engine, *records([0, 1, 2] * 10), mask).train(
+        mask.apply(start), generator(), Regimen(20, 30, "adam", 0.02)
     )
     return engine, Model(graph, weights, mask)
 
@@ -103,8 +108,10 @@ def test_a_few_windows_adapt_the_model_under_its_mask_and_an_unseen_class_surviv
     windows, labels = records([1, 0] * 5)
 
     def personalised(labels, rate):
-        learner = Learner(engine, windows, labels, model.mask)
-        return personalise(learner, model.weights, generator(), epochs=1, rate=rate, augment=0.75)[0]
+        learner = EngineLearner(engine, windows, labels, model.mask)
+        return learner.train(
+            model.weights, generator(), personal_regimen(10, epochs=1, rate=rate, augment=0.75)
+        )[0]
 
     weights = personalised(1 - labels, 0.02)
     assert np.array_equal(engine.logits(weights, windows).argmax(axis=1), 1 - labels)

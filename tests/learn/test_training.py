@@ -4,11 +4,12 @@ import torch
 
 from export.host.compiler import compile_module
 from export.host.models import build_module
+from learn.engine_learner import EngineLearner
 from learn.errors import LearnError
-from learn.learner import Learner
 from learn.mask import Mask
 from learn.model import Model
 from learn.onnx_engine import OnnxEngine
+from learn.regimen import Regimen
 from learn.scaler import Scaler, moments_of
 
 RANDOM = np.random.default_rng(0)
@@ -32,10 +33,8 @@ def torch_loss(module, chosen):
 @pytest.mark.parametrize(("name", "reference"), [("adam", torch.optim.Adam), ("sgd", torch.optim.SGD)])
 def test_training_matches_torch_with_penalty_proximal_term_and_a_short_last_batch(name, reference):
     module, graph, start = mlp()
-    learner = Learner(OnnxEngine(graph), WINDOWS, LABELS, Mask.dense(len(start)), penalty=0.01)
-    ours, _ = learner.train(
-        start, np.random.default_rng(5), epochs=3, batch=32, optimiser=name, rate=0.01, proximal=0.5
-    )
+    learner = EngineLearner(OnnxEngine(graph), WINDOWS, LABELS, Mask.dense(len(start)), penalty=0.01)
+    ours, _ = learner.train(start, np.random.default_rng(5), Regimen(3, 32, name, 0.01, proximal=0.5))
     optimiser, random = reference(module.parameters(), lr=0.01), np.random.default_rng(5)
     for _ in range(3):
         for chosen in np.split(random.permutation(75), [32, 64]):
@@ -50,7 +49,7 @@ def test_training_matches_torch_with_penalty_proximal_term_and_a_short_last_batc
 
 def test_whole_set_loss_and_gradient_match_torch():
     module, graph, weights = mlp()
-    learner = Learner(OnnxEngine(graph), WINDOWS, LABELS, Mask.dense(len(weights)), penalty=0.01)
+    learner = EngineLearner(OnnxEngine(graph), WINDOWS, LABELS, Mask.dense(len(weights)), penalty=0.01)
     loss = torch_loss(module, slice(None)) + 0.005 * flat(module).square().sum()
     gradient = torch.cat([part.ravel() for part in torch.autograd.grad(loss, module.parameters())])
     assert learner.loss(weights) == pytest.approx(loss.item(), rel=1e-6)
@@ -68,8 +67,8 @@ def test_mask_holds_at_every_step_but_not_in_a_probe(optimiser):
             removed_seen.append(np.abs(weights[~model.mask.keep]).max())
             return engine.loss_and_grad(weights, *batch)
 
-    learner = Learner(Watched(), WINDOWS, LABELS, model.mask, penalty=0.1)
-    trained, _ = learner.train(model.weights, RANDOM, epochs=2, batch=32, optimiser=optimiser, rate=0.1)
+    learner = EngineLearner(Watched(), WINDOWS, LABELS, model.mask, penalty=0.1)
+    trained, _ = learner.train(model.weights, RANDOM, Regimen(2, 32, optimiser, 0.1))
     assert removed_seen == [0] * 6
     assert not trained[~model.mask.keep].any()
     assert learner.probe(trained, RANDOM, 32)[~model.mask.keep].any()
@@ -77,9 +76,9 @@ def test_mask_holds_at_every_step_but_not_in_a_probe(optimiser):
 
 def test_divergence_is_an_error():
     _, graph, weights = mlp()
-    learner = Learner(OnnxEngine(graph), WINDOWS, LABELS, Mask.dense(len(weights)), penalty=1)
+    learner = EngineLearner(OnnxEngine(graph), WINDOWS, LABELS, Mask.dense(len(weights)), penalty=1)
     with np.errstate(all="ignore"), pytest.raises(LearnError, match="diverged"):
-        learner.train(weights, RANDOM, epochs=9, batch=8, optimiser="sgd", rate=1e6)
+        learner.train(weights, RANDOM, Regimen(9, 8, "sgd", 1e6))
 
 
 def test_model_survives_storage_and_damage_is_noticed():

@@ -3,7 +3,7 @@
 import numpy as np
 
 from learn import seeds
-from learn.learner import Learner
+from learn.engine_learner import EngineLearner
 from learn.onnx_engine import OnnxEngine
 from replay.sources import load_dataset
 from replay.splits import split
@@ -25,7 +25,7 @@ class ByHand:
         self.shares = {device: len(y) / total for device, (_, y) in self.windows.items()}
 
     def learner(self, x, y):
-        return Learner(self.engine, x, y, self.first.mask, self.recipe.penalty)
+        return EngineLearner(self.engine, x, y, self.first.mask, self.recipe.penalty)
 
     def mean(self, of_device):
         return sum(share * of_device(device) for device, share in self.shares.items())
