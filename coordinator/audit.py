@@ -28,7 +28,7 @@ def audit(run: str | Path) -> Audit:
     with open_store(folder) as store:
         accounts = Accounts(store)
     totals, problems = Bytes.of(accounts), list(accounts.problems)
-    if not accounts.rows:
+    if not accounts.table:
         problems.append("the ledger is empty")
     if (path := folder / report.FILE_NAME).exists():
         try:

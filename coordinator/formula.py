@@ -22,14 +22,14 @@ class Formula:
         if entry.round != self._round:
             self._round = entry.round
             self._models_named.clear()
-        named = self._models_named[entry.device]
-        new = {model for model in entry.models if model.model not in named}
-        named.update(model.model for model in new)
         one_model = self._kept(entry.models[0], store)  # |W|·(1 − s)
         down_item, up_item = items_of(entry.task)
         down = one_model if down_item in TERMS else 0
+        named = self._models_named[entry.device]
         if down_item == "candidates":
-            down = sum(self._kept(one, store) for one in new)
+            down = sum(self._kept(one, store) for one in set(entry.models) if one.model not in named)
+        for one in entry.models:
+            named.add(one.model)
         if up_item == "losses":
             return down, 2 if entry.task == "Violation" else len(entry.models)
         return down, one_model if up_item in TERMS else 0

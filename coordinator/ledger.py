@@ -58,7 +58,7 @@ def items_of(task: str) -> tuple[str, str]:
     return _ITEMS_OF_TASK.get(task, ("control", "control"))
 
 
-class Side(msgspec.Struct, omit_defaults=True):
+class Side(msgspec.Struct, omit_defaults=True, gc=False):
     """A request or a reply, as the coordinator measured it."""
 
     packets: int = 0  # bytes of the MQTT packets that carry it
@@ -67,7 +67,7 @@ class Side(msgspec.Struct, omit_defaults=True):
     skipped: int = 0  # values that the formula charges, but that did not travel
 
 
-class Named(msgspec.Struct, array_like=True, frozen=True):
+class Named(msgspec.Struct, array_like=True, frozen=True, gc=False):
     model: str
     mask: str
     size: int
@@ -77,16 +77,16 @@ class Named(msgspec.Struct, array_like=True, frozen=True):
         return cls(model.digests.model.hex(), model.digests.mask.hex(), model.mask.size)
 
 
-class Entry(msgspec.Struct, kw_only=True):
+class Entry(msgspec.Struct, gc=False):
     exchange: int
     round: int
     device: str
     task: str
     time: float
+    session: int
     # An entry is written before its request is sent, so a crash leaves it "lost".
     outcome: Literal["answered", "refused", "lost", "absent"] = "lost"
     superseded: bool = False  # it was asked again, or its round was never committed
-    session: int
     models: list[Named] = []
     down: Side = msgspec.field(default_factory=Side)
     up: Side = msgspec.field(default_factory=Side)

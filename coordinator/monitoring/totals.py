@@ -1,30 +1,16 @@
 """Running totals of a ledger, by round, by device and by kind, so that no entry is booked twice."""
 
-import itertools
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
-from coordinator.accounts import Account, Books, Direction
+import numpy as np
+
+from coordinator.account_table import DIRECTIONS, FORMULA, SENT, WIDTH, WIRE, Account, AccountTable
+from coordinator.accounts import Books
 from coordinator.ledger import ITEMS, TERMS, Entry
 from coordinator.monitoring.views import Device, LedgerLine, Spread
 from coordinator.store import Store
-
-
-class _Rows(defaultdict[tuple[int, str, Direction], Account]):
-    """A device's rows of all rounds are one account: making new ones took a third of the time."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.terms = Account()  # of all devices
-        self.accounts: dict[tuple[str, Direction], Account] = {}
-
-    def __missing__(self, key: tuple[int, str, Direction]) -> Account:
-        if (own := key[1:]) not in self.accounts:
-            self.accounts[own] = replace(self.terms, items=Counter())
-        self[key] = self.accounts[own]
-        return self[key]
 
 
 class Totals:
@@ -37,15 +23,14 @@ class Totals:
         self.formula: Counter[int] = Counter()
         self.accuracy: dict[int, Spread] = {}
         self._books = Books()
-        self._books.rows = self._rows = _Rows()
+        self._sums = np.zeros((len(DIRECTIONS), WIDTH), np.int64)
         self._scores: defaultdict[int, dict[str, float]] = defaultdict(dict)  # of the latest round alone
 
     def take(self, store: Store, entries: Sequence[Entry]) -> None:
         if not entries:
             return
         note_contacts(self.devices, entries)
-        for number, of_one_round in itertools.groupby(entries, lambda entry: entry.round):
-            self._book(store, number, of_one_round)
+        self._book(store, entries)
         for entry in entries:
             if not entry.superseded and (accuracy := _accuracy(entry)) is not None:
                 self._scores[entry.round].setdefault(entry.device, accuracy)
@@ -55,35 +40,33 @@ class Totals:
         self.last_exchange = last.exchange
 
     def lines(self) -> list[LedgerLine]:
-        down, up, terms = defaultdict[str, int](int), defaultdict[str, int](int), self._rows.terms
-        for (_, direction), account in self._rows.accounts.items():
-            totals = down if direction == "down" else up
-            for item, count in account.items.items():
-                totals[item] += count
+        down, up, both = map(Account.of, (*self._sums, self._sums.sum(axis=0)))
         return [
             LedgerLine(
                 item=item,
-                down=down[item],
-                up=up[item],
-                measured=down[item] + up[item],
-                formula=terms.formula[item] if item in TERMS else None,
-                skipped=terms.skipped[item] if item in TERMS else None,
+                down=down.items[item],
+                up=up.items[item],
+                measured=both.items[item],
+                formula=both.formula[item] if item in TERMS else None,
+                skipped=both.skipped[item] if item in TERMS else None,
             )
             for item in ITEMS
         ]
 
-    def _book(self, store: Store, number: int, entries: Iterable[Entry]) -> None:
-        rows = self._rows
-        charged = rows.terms.formula.total()
+    def _book(self, store: Store, entries: Iterable[Entry]) -> None:
+        self._books.table = table = AccountTable()
         self._books.take(store, entries)
-        self.formula[number] += rows.terms.formula.total() - charged
-        for name in {name for _, name, _ in rows}:
+        cells = table.as_array()
+        self._sums += cells.sum(axis=0)
+        measured, charged = cells[..., :WIRE].sum(axis=2), cells[..., FORMULA:SENT].sum(axis=(1, 2))
+        for (number, name), down, up, formula in zip(
+            table, *measured.T.tolist(), charged.tolist(), strict=True
+        ):
             device = self.devices[name]
-            before = device.bytes_down + device.bytes_up
-            device.bytes_down = rows.accounts[name, "down"].items.total()
-            device.bytes_up = rows.accounts[name, "up"].items.total()
-            self.measured[number] += device.bytes_down + device.bytes_up - before
-        rows.clear()
+            device.bytes_down += down
+            device.bytes_up += up
+            self.measured[number] += down + up
+            self.formula[number] += formula
 
 
 def note_contacts(devices: dict[str, Device], entries: Iterable[Entry]) -> None:

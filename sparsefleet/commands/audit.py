@@ -23,10 +23,10 @@ def register(commands: Commands) -> None:
 
 def _audit(args: argparse.Namespace) -> int:
     from coordinator.audit import audit
-    from sparsefleet.summary import audit_summary, ledger_csv
+    from sparsefleet.audit_text import audit_summary, ledger_csv
 
     result = audit(args.folder)
-    print(ledger_csv(result.accounts, args.by) if args.by else audit_summary(result))
+    sys.stdout.writelines(ledger_csv(result.accounts, args.by) if args.by else [audit_summary(result) + "\n"])
     for problem in result.problems[:_PROBLEMS_SHOWN]:
         print(f"error: {problem}", file=sys.stderr)
     if len(result.problems) > _PROBLEMS_SHOWN:
