@@ -6,8 +6,7 @@ slows all alike. Accuracy is the mean over devices, on the windows that the run 
 
 import argparse
 import statistics
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -23,24 +22,11 @@ from export.board.values import INPUT, OUTPUT
 from learn.onnx_engine import open_session, quiet_options
 from replay.sources import load_dataset
 from replay.splits import Windows, split
+from sparsefleet.bench.timing import BURST, median_milliseconds
 from sparsefleet.trained import load_trained
 
-BURST = 10
 PRECISIONS = ("float32", "int8")
 KINDS: list[tuple[Format, str]] = list(product(get_args(Format), PRECISIONS))
-
-
-def median_milliseconds(
-    contenders: Sequence[Callable[[], object]], bursts: int, clock: Callable[[], float] = time.perf_counter
-) -> list[float]:
-    times: list[list[float]] = [[] for _ in contenders]
-    for _ in range(bursts + 1):
-        for step, record in zip(contenders, times, strict=True):
-            for _ in range(BURST):
-                start = clock()
-                step()
-                record.append(clock() - start)
-    return [1000 * statistics.median(record[BURST:]) for record in times]  # the first burst warms up
 
 
 def exported(trained: Trained, format: Format, precision: str) -> bytes:

@@ -47,7 +47,7 @@ def flower(args: argparse.Namespace, devices: int, shares: int) -> tuple[float, 
         shares=shares,
         threshold=2 * shares // 3 + 1,
     )
-    assert rounds[-1].loss < 1, "Flower's rounds did not train"
+    assert rounds[-1].accuracy > 60, "Flower's rounds did not train"
     return statistics.fmean(one.bytes for one in rounds[1:]), min(one.seconds for one in rounds[1:])
 
 

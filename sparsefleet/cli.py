@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from sparsefleet.commands import (
     audit,
+    bench,
     data,
     device,
     doctor,
@@ -36,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="sparsefleet", description="Federated learning on small boards.")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     running, on_boards = (train, plan, reproduce), (device, fleet, doctor, model)
-    for module in (*running, *on_boards, data, evaluate, export, replay, audit, report, serve):
+    for module in (*running, *on_boards, data, evaluate, export, replay, audit, report, serve, bench):
         module.register(commands)
     return parser
 

@@ -23,8 +23,12 @@ _MODULES_OF_EXTRA = {
 }
 
 
+def has_extra(extra: str) -> bool:
+    return all(map(find_spec, _MODULES_OF_EXTRA[extra]))
+
+
 def require_extra(extra: str) -> None:
-    if not all(map(find_spec, _MODULES_OF_EXTRA[extra])):
+    if not has_extra(extra):
         raise UsageError(
             f'this needs the {extra} extra: in the sparsefleet folder, run pip install ".[{extra}]"'
         )

@@ -14,13 +14,12 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from replay.sources import load_dataset
-from replay.splits import split
+from sparsefleet.bench.flower_side import APP, flower_settings
+from sparsefleet.bench.sandbox import ISOLATED
+from sparsefleet.bench.work import write_arrays
 
 _HERE = Path(__file__).parent
-_LOOPBACK_ONLY = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 _LONGEST_SECONDS = 1800
 
 
@@ -28,7 +27,7 @@ _LONGEST_SECONDS = 1800
 class Round:
     seconds: float
     bytes: int
-    loss: float
+    accuracy: float
 
 
 def run_flower(
@@ -45,24 +44,16 @@ def run_flower(
     """FedAvg on the dense paper CNN, under the paper split. With `shares` it runs under SecAgg+."""
     dataset = load_dataset(data)
     task = dataset.task
-    with tempfile.TemporaryDirectory() as folder:
-        for number, shard in enumerate(dataset.shards):
-            train = split(shard, task, "paper", 42, False).train
-            np.savez(f"{folder}/{number}.npz", x=train.x, y=train.y)
-        options = {"devices": len(dataset.shards), "cohort": cohort, "rounds": rounds, "epochs": epochs}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = f"{scratch}/arrays"
+        shards = write_arrays(dataset, Path(folder), "paper", 42)
+        options = {"devices": len(shards), "cohort": cohort, "rounds": rounds, "epochs": epochs}
         options |= {"cores": cores, "shares": shares, "threshold": threshold}
         command = [python, str(_HERE / "peer.py"), folder, *(f"--{key}={n}" for key, n in options.items())]
         command += ["--shape", *map(str, (len(task.channels), task.window, len(task.labels)))]
-        settings = {
-            "FLWR_TELEMETRY_ENABLED": "0",
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "FLWR_HOME": folder,
-            "RAY_TMPDIR": folder,
-            "OMP_NUM_THREADS": "1",
-            "PYTHONPATH": str(_HERE),
-        }
+        settings = flower_settings(python, Path(scratch)) | {"PYTHONPATH": str(APP)}
         done = subprocess.run(
-            [*_LOOPBACK_ONLY, *command],
+            [*ISOLATED, *command],
             env=os.environ | settings,
             capture_output=True,
             text=True,

@@ -11,7 +11,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import har_task
+import task
+import torch
 from flwr.app import ArrayRecord, Context, Message
 from flwr.client import Client, NumPyClient
 from flwr.client.mod import secaggplus_mod
@@ -24,16 +25,27 @@ from flwr.server.workflow.default_workflows import default_fit_workflow
 from flwr.serverapp import Grid, ServerApp
 from flwr.simulation import run_simulation
 
+BATCH, RATE = 32, 1e-3
+
+
+def get_weights(net: torch.nn.Module) -> list[Any]:
+    return [tensor.numpy() for tensor in net.state_dict().values()]
+
+
+def set_weights(net: torch.nn.Module, weights: list[Any]) -> None:
+    net.load_state_dict(dict(zip(net.state_dict(), map(torch.tensor, weights), strict=True)))
+
 
 class Board(NumPyClient):
     def __init__(self, args: argparse.Namespace, partition: int) -> None:
         self._args, self._partition = args, partition
 
     def fit(self, parameters: Any, config: Any) -> Any:
-        data, net = har_task.windows(self._args.data, self._partition), har_task.paper_cnn(*self._args.shape)
-        har_task.set_weights(net, parameters)
-        har_task.train(net, data, self._args.epochs)
-        return har_task.get_weights(net), len(data), {}
+        data = task.windows(self._args.data, self._partition, "train")
+        net = task.paper_cnn(*self._args.shape)
+        set_weights(net, parameters)
+        task.train(net, data, self._args.epochs, BATCH, RATE)
+        return get_weights(net), len(data[1]), {}
 
 
 class CountingGrid:
@@ -71,7 +83,7 @@ def _size(content: Any) -> int:
 
 
 def server_app(args: argparse.Namespace) -> ServerApp:
-    app, net, rounds = ServerApp(), har_task.paper_cnn(*args.shape), []
+    app, net, rounds = ServerApp(), task.paper_cnn(*args.shape), []
     fit = SecAggPlusWorkflow(args.shares, args.threshold) if args.shares else default_fit_workflow
 
     def measured_fit(grid: Any, context: Context) -> None:
@@ -80,10 +92,10 @@ def server_app(args: argparse.Namespace) -> ServerApp:
         rounds.append({"seconds": time.perf_counter() - started, "bytes": counting.bytes})
 
     def check(number: int, weights: Any, config: Any) -> None:
-        """Outside the timed part: the loss on one device's windows shows that the rounds did train."""
-        har_task.set_weights(net, weights)
+        """Outside the timed part: the accuracy on one device's windows shows that the rounds did train."""
+        set_weights(net, weights)
         if rounds:
-            rounds[-1]["loss"] = har_task.loss(net, har_task.windows(args.data, 0))
+            rounds[-1]["accuracy"] = task.accuracy(net, task.windows(args.data, 0, "train"))
 
     @app.main()
     def main(grid: Grid, context: Context) -> None:
@@ -93,7 +105,7 @@ def server_app(args: argparse.Namespace) -> ServerApp:
             min_available_clients=args.devices,
             fraction_evaluate=0,
             evaluate_fn=check,
-            initial_parameters=ndarrays_to_parameters(har_task.get_weights(net)),
+            initial_parameters=ndarrays_to_parameters(get_weights(net)),
         )
         legacy = LegacyContext(context, ServerConfig(num_rounds=args.rounds), strategy)
         DefaultWorkflow(fit_workflow=measured_fit)(grid, legacy)

@@ -1,0 +1,1 @@
+"""`sparsefleet bench`: times sparsefleet beside Flower and torch. docs/speed.md has the method."""
