@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from learn.board_learners import board_learner
 from learn.graph import Graph
 from learn.layout import Array, Floats, Labels, Namespace
 from learn.learner import Learner
@@ -23,6 +22,8 @@ class Accelerator:
     xp: Namespace = np
 
     def learner(self, graph: Graph, windows: Floats, labels: Labels, mask: Mask, penalty: float) -> Learner:
+        from learn.board_learners import board_learner  # reading a run does without the runtime
+
         return board_learner(graph, windows, labels, mask, penalty)
 
     def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterable[Result]:

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from coordinator import accelerator
 from coordinator.bounds import NormBound, outlying_readings
 from coordinator.errors import RunError
 from coordinator.shapes import shape_of
@@ -16,6 +18,8 @@ from wire import tasks
 from wire.codec import Codec, decode_numbers
 from wire.errors import ProtocolError
 from wire.messages import Result
+
+_LARGE_SUM = 2**17  # values; fewer are added up sooner than they reach a GPU
 
 
 def check_outputs(query: Query) -> None:
@@ -34,9 +38,10 @@ class Tally:
         weights = {device: records[device] if query.by_records else 1 for device in query.devices}
         total = sum(weights.values()) or 1
         self._shares = {device: weight / total for device, weight in weights.items()}
-        self._totals = {
-            name: np.zeros(self.shape.values, np.int64) for name in query.outputs if self.shape.values
-        }
+        # Whole numbers add up alike anywhere.
+        self._adder = accelerator.current() if self.shape.values >= _LARGE_SUM else accelerator.PROCESSOR
+        zeros = partial(np.zeros, self.shape.values, np.int64)
+        self._totals = {name: self._adder.put(zeros()) for name in query.outputs if self.shape.values}
         self._numbers: dict[str, NDArray[np.float64]] = {}
         self._each: dict[str, Answer] = {}
         self._choices: dict[str, int] = {}
@@ -58,12 +63,14 @@ class Tally:
             raise ProtocolError(f"expected {self.shape.counts} counts, got {len(result.counts)}")
         if self._norm_bound:
             values, self.excesses[device] = self._norm_bound.apply(values)
-        terms = [to_fixed_point(OUTPUTS[name](values), self._shares[device]) for name in self._totals]
+        xp, placed = self._adder.xp, self._adder.put(values)
+        terms = [to_fixed_point(OUTPUTS[name](placed, xp), self._shares[device], xp) for name in self._totals]
         for total, term in zip(self._totals.values(), terms, strict=True):
             total += term
         self._numbers[device] = numbers
         if self.query.each:
-            self._each[device] = Answer(self.shape.carrier.spread(values), numbers, result.counts)
+            vector, condense = self.shape.carrier.spread(values), self.query.condense
+            self._each[device] = Answer(condense(vector) if condense else vector, numbers, result.counts)
 
     def _values(self, vector: bytes) -> Floats:
         if not (vector or self.shape.values):
@@ -89,7 +96,7 @@ class Tally:
             return Answers()
         shares = math.fsum(self._shares[device] for device in devices)
         mean = {
-            name: self.shape.carrier.spread(from_fixed_point(total, shares))
+            name: self.shape.carrier.spread(from_fixed_point(self._adder.get(total), shares))
             for name, total in self._totals.items()
         }
         # Numbers are few and of any size, so they are kept and summed in the query's order instead.

@@ -74,7 +74,8 @@ class Agent:
 
     def received(self, topic: str, payload: bytes) -> None:
         try:
-            if topic == self._topics.everyone:  # anyone may call: all that it brings is a hello
+            # Anyone may call: all that it brings is a hello.
+            if topic == self._topics.everyone or payload.startswith(bytes([Kind.CALL])):
                 self._called(frames.unpack(payload))
             else:
                 self._addressed(unseal(payload, self._key, topic, self._process))

@@ -68,7 +68,7 @@ class Learner(ABC):
 
     @abstractmethod
     def _gradients(self, weights: Floats, pieces: Sequence[Piece]) -> Iterator[Floats]:
-        """Of each piece's mean cross-entropy. The caller may overwrite one, and is done with it by the next."""
+        """Of each piece's mean cross-entropy. Each is valid until the next, and may be overwritten."""
 
     @abstractmethod
     def _logits(self, weights: Floats, pieces: Sequence[Piece]) -> Iterator[Floats]: ...

@@ -1,4 +1,4 @@
-"""Optimisers over a flat vector or rows of them, in place. A weight whose gradient is always zero never moves."""
+"""Optimisers over a vector or rows of them, in place. A weight whose gradient is always zero never moves."""
 
 import math
 

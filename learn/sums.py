@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from learn.errors import LearnError
-from learn.layout import Floats
+from learn.layout import Array, Floats, Namespace
 
 _ONE = 2.0**38
 LARGEST_VALUE = 2.0**24  # with shares that add up to 1, no sum of such values overflows int64
@@ -18,19 +18,18 @@ DIVERGED_TIMES_THE_BOUND = 1000  # sound training on days of recordings can reac
 READING_OFFSET = 256  # makes the logarithm of any float32 reading a count
 
 # What a query can ask to have summed, of the vector that each device returns.
-OUTPUTS: dict[str, Callable[[Floats], NDArray[np.floating]]] = {
-    "value": lambda vector: vector,
-    "square": lambda vector: np.square(vector, dtype=np.float64),
-    "sign": np.sign,
+OUTPUTS: dict[str, Callable[..., Array]] = {
+    "value": lambda vector, xp=np: vector,
+    "square": lambda vector, xp=np: xp.square(xp.asarray(vector, dtype=xp.float64)),
+    "sign": lambda vector, xp=np: xp.sign(vector),
 }
 
 
-def to_fixed_point(vector: NDArray[np.floating], share: float) -> NDArray[np.int64]:
+def to_fixed_point(vector: Array, share: float, xp: Namespace = np) -> Array:
     if max(vector.max(), -vector.min()) > LARGEST_VALUE:
         raise LearnError("training diverged: its values are too large to add up; lower the learning rate")
-    scaled = np.multiply(vector, share * _ONE, dtype=np.float64)
-    rounded: NDArray[np.int64] = np.rint(scaled, out=scaled).astype(np.int64)
-    return rounded
+    scaled = xp.asarray(vector, dtype=xp.float64) * (share * _ONE)
+    return xp.asarray(xp.round(scaled, out=scaled), dtype=xp.int64)
 
 
 def from_fixed_point(total: NDArray[np.int64], shares: float) -> NDArray[np.float64]:

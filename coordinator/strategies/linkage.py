@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from coordinator import accelerator
 from learn import seeds
 from learn.layout import Floats
 
@@ -45,7 +46,8 @@ def agglomerate(vectors: Sequence[Floats], clusters: int, seed: int = 0) -> list
 
 def products(left: NDArray[np.float64], right: NDArray[np.float64]) -> NDArray[np.float64]:
     """Of each row on the left with each on the right. All the heavy arithmetic of clustering is here."""
-    return left @ right.T
+    on = accelerator.current()
+    return on.get(on.put(left) @ on.put(right).T)
 
 
 def _directions(vectors: Sequence[Floats]) -> NDArray[np.float64]:

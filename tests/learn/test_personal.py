@@ -109,9 +109,8 @@ def test_a_few_windows_adapt_the_model_under_its_mask_and_an_unseen_class_surviv
 
     def personalised(labels, rate):
         learner = EngineLearner(engine, windows, labels, model.mask)
-        return learner.train(
-            model.weights, generator(), personal_regimen(10, epochs=1, rate=rate, augment=0.75)
-        )[0]
+        regimen = personal_regimen(len(labels), epochs=1, rate=rate, augment=0.75)
+        return learner.train(model.weights, generator(), regimen)[0]
 
     weights = personalised(1 - labels, 0.02)
     assert np.array_equal(engine.logits(weights, windows).argmax(axis=1), 1 - labels)

@@ -1,0 +1,1 @@
+"""Many devices' learning at once, in torch: each device has a lane of every tensor."""
