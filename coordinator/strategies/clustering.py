@@ -9,34 +9,32 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from coordinator.recipe import Recipe
+from coordinator.strategies.linkage import SKETCH_SIZE, agglomerate, sketcher
 from coordinator.strategies.queries import Query, ask
 from learn import seeds
 from learn.layout import Floats
 from learn.model import Model
 from wire.tasks import Losses, Train
 
+MOST_VALUES_KEPT_WHOLE = 2**24  # 64 MB
 _SHARE_OF_UNMOVED_WEIGHTS = 0.05
 
 
 async def cluster_by_updates(
     recipe: Recipe, model: Model, devices: Sequence[str], clusters: int
 ) -> dict[str, int]:
-    trained = await ask(Query(Train(recipe.training(epochs=1)), [model], devices, outputs=(), each=True))
-    updates = np.stack([trained.each[device].vector - model.weights for device in trained.devices])
-    return dict(zip(trained.devices, agglomerate(updates, clusters), strict=True))
+    """Updates that would not fit in memory side by side are sketched as they arrive."""
+    size = model.mask.size
+    is_large = size > SKETCH_SIZE and len(devices) * size > MOST_VALUES_KEPT_WHOLE
+    sketch = sketcher(size, recipe.seed) if is_large else None
 
+    def update(trained: Floats) -> Floats:
+        return sketch(trained - model.weights) if sketch else trained - model.weights
 
-def agglomerate(vectors: Floats, clusters: int) -> list[int]:
-    """Average linkage on cosine distance. Clusters are numbered in the order of their first member."""
-    from scipy.cluster.hierarchy import cut_tree, linkage  # slow to import, and needed once
-
-    if len(vectors) <= clusters:
-        return list(range(len(vectors)))
-    products = vectors.astype(np.float64) @ vectors.T.astype(np.float64)
-    lengths = np.maximum(np.sqrt(np.diag(products)), 1e-30)  # a device may not have moved at all
-    distances = np.maximum(1 - products / np.outer(lengths, lengths), 0)
-    tree = linkage(distances[np.triu_indices(len(vectors), 1)], "average")
-    return [int(label) for label in cut_tree(tree, clusters).ravel()]
+    task = Train(recipe.training(epochs=1))
+    trained = await ask(Query(task, [model], devices, outputs=(), each=True, condense=update))
+    updates = [trained.each[device].vector for device in trained.devices]
+    return dict(zip(trained.devices, agglomerate(updates, clusters, recipe.seed), strict=True))
 
 
 def starting_points(model: Model, clusters: int, seed: int) -> list[Model]:

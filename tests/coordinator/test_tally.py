@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from coordinator.bounds import flags_for, outlying_readings
 from coordinator.errors import RunError
-from coordinator.strategies.clustering import agglomerate
+from coordinator.strategies.linkage import agglomerate
 from coordinator.strategies.queries import Query, ask, drive, together
 from coordinator.tally import Tally
 from learn.errors import LearnError
