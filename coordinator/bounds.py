@@ -15,7 +15,7 @@ from learn.sums import DIVERGED_TIMES_THE_BOUND, shortened, update_limit
 
 log = logging.getLogger("sparsefleet.coordinator")
 
-LEFT_OUT = "so it is left out of the scaler and the rounds"
+_LEFT_OUT = "so it is left out of the scaler and the rounds"
 
 _MOST_TIMES_THE_USUAL_READING = 30
 _WORTH_A_WARNING = 30  # times the bound. Boards with much data pass it in the first rounds, and to no harm
@@ -46,12 +46,12 @@ def outlying_readings(moments: Mapping[str, NDArray[np.float64]]) -> dict[str, s
         if still[largest]:
             constant.add(device)
         if still.all():
-            stuck[device] = f"its readings never change, {LEFT_OUT}"
+            stuck[device] = f"its readings never change, {_LEFT_OUT}"
     usual = statistics.median_low([sizes[device] for device in sizes.keys() - constant] or [math.inf])
     # Of two boards that differ, only one that never changes is known to be the faulty one.
     suspects = sizes if len(sizes) > 2 else constant
     return {
-        device: f"its readings are {sizes[device] / usual:,.0f} times the usual, {LEFT_OUT}"
+        device: f"its readings are {sizes[device] / usual:,.0f} times the usual, {_LEFT_OUT}"
         for device in suspects
         if 0 < usual < sizes[device] / _MOST_TIMES_THE_USUAL_READING
     } | (stuck if len(stuck) < len(moments) else {})

@@ -43,6 +43,9 @@ class Exchanges:
         self._last_number = store.last_exchange()
         self.counted_to = store.last_replies()
         self.round = 0
+        self._requests: dict[
+            bytes, bytes
+        ] = {}  # of the batch to come, so that equal ones share their bytes
         self.spending = Spending(store.setup().recipe.device_budget, store.entries())
         self.message_bytes = store.message_bytes()  # a running total, for progress
 
@@ -89,13 +92,14 @@ class Exchanges:
         reply_limit += _REPLY_FIELDS_BYTES
         # Twice, since QoS 1 may repeat a packet.
         entry.bound = 2 * (down.packets + message_bytes(topics.up(device), reply_limit, tag_bytes)[1])
-        call = Call(entry.session, entry.exchange, data, reply_limit)
+        call = Call(entry.session, entry.exchange, self._requests.setdefault(data, data), reply_limit)
         return Exchange(entry, call, accept, down, is_veiled=isinstance(request, SecureWork | Choose))
 
     def run(
         self, batch: Sequence[Exchange], models: Sequence[Model] = (), replaced: Sequence[Entry] = ()
     ) -> None:
         """`replaced` are failed attempts at the same requests, which the formula then no longer charges."""
+        self._requests.clear()
         for entry in replaced:
             entry.superseded = True
         entries = [exchange.entry for exchange in batch]

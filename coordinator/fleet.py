@@ -39,6 +39,7 @@ class Fleet:
         self._exchanges, self._roster, self._recipe, self._channels = exchanges, roster, recipe, channels
         self.courier = Courier(recipe.coding.codec())
         self.flagged: dict[str, str] = {}  # devices whose answers had to be bounded, and the first reason
+        self.left_out: set[str] = set()  # of the scaler and the rounds
         self.secure_record = SecureRecord()
 
     @property
@@ -46,6 +47,7 @@ class Fleet:
         """To be committed with each round."""
         return {
             "flagged": self.flagged,
+            "left_out": sorted(self.left_out),
             "secure": self.secure_record if self._recipe.secure_aggregation else None,
         }
 
@@ -121,6 +123,7 @@ class Fleet:
 
     def _flag(self, tallies: list[Tally]) -> None:
         flags = {device: reason for tally in tallies for device, reason in tally.outliers.items()}
+        self.left_out.update(flags)
         excesses = {device: excess for tally in tallies for device, excess in tally.excesses.items()}
         for device, reason in (flags | flags_for(excesses, len(self._roster.enrolled))).items():
             if device not in self.flagged:
@@ -176,7 +179,7 @@ class Fleet:
             work = (Choose if query.choice else Work)(
                 self._exchanges.round,
                 errand.number,
-                member.version,
+                self._roster.memories.get(device, 0),
                 query.task,
                 [model.digests.model for model in errand.models],
                 member.stock.supply(errand.models, errand.forget, self.courier),
@@ -190,7 +193,7 @@ class Fleet:
                 tally.add(device, answer)
             elif member and isinstance(answer, Result):
                 tally.add(device, answer)
-                member.version = answer.version
+                self._roster.accept_version(device, answer.version)
             else:
                 raise ProtocolError("it gave the wrong kind of answer")
 

@@ -4,7 +4,7 @@ import logging
 import secrets
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from wire.address import Topics
 from wire.errors import ProtocolError
@@ -17,17 +17,22 @@ KeyOf = Callable[[str], bytes | None]  # None for a device that is not enrolled,
 
 
 class Presence:
-    """Without `key_of`, frames are not authenticated."""
+    """Without `key_of`, frames are not authenticated.
 
-    def __init__(self, topics: Topics, key_of: KeyOf | None) -> None:
+    While `keys_as_of` returns the same object, no key has changed.
+    """
+
+    def __init__(self, topics: Topics, key_of: KeyOf | None, keys_as_of: Callable[[], object]) -> None:
         self.present: set[str] = set()  # heard from, and not lost since
+        self.newcomers: set[str] = set()  # heard for the first time, for the roster to take from
         self.restarted: set[str] = set()  # for the roster to take from
         self.disconnected: set[str] = set()  # said by the broker, and not heard from since
         self.busy: set[str] = set()  # still at a request, so that a welcome would have to wait
         self.spent: set[str] = set()  # have reached the run's `device_budget`
         self.heard_at: dict[str, float] = {}  # by the wall clock
         self.tag_bytes = TAG_BYTES if key_of else 0
-        self._topics, self._key_of = topics, key_of
+        self._topics, self._key_of, self._keys_as_of = topics, key_of, keys_as_of
+        self._revoked: tuple[object, int, frozenset[str]] = None, 0, frozenset()
         self._challenges: dict[str, tuple[int, int]] = {}
         self._processes: defaultdict[str, deque[bytes]] = defaultdict(lambda: deque([b""], maxlen=4))
 
@@ -39,6 +44,8 @@ class Presence:
         return unseal(payload, key, self._topics.up(device), self._processes[device][-1])
 
     def heard(self, device: str) -> None:
+        if device not in self.heard_at:
+            self.newcomers.add(device)
         self.heard_at[device] = time.time()
         self.present.add(device)
         self.disconnected.discard(device)
@@ -81,6 +88,14 @@ class Presence:
 
     def is_revoked(self, device: str) -> bool:
         return self._key_of is not None and not self._key_of(device)
+
+    def revoked_of(self, enrolled: Collection[str]) -> frozenset[str]:
+        """`enrolled` may only grow from call to call."""
+        if self._key_of:
+            as_of, (earlier, count, _) = self._keys_as_of(), self._revoked
+            if as_of is not earlier or count != len(enrolled):
+                self._revoked = as_of, len(enrolled), frozenset(filter(self.is_revoked, enrolled))
+        return self._revoked[2]
 
     def _key(self, device: str) -> bytes | None:
         key = self._key_of(device) if self._key_of else None

@@ -70,7 +70,7 @@ class Quorum:
         answered, needed = len(errands) - len(missing), self._needed(errands)
         state = f"round {self._number}: {answered} of {len(errands)} devices answered and {needed} must"
         if answered + len(hopeful) < needed:
-            raise RunError(f"{state} ({next(errand for errand in missing if errand not in hopeful)})")
+            raise RunError(f"{state} ({next(one for one in missing if one.refusals >= _MOST_REFUSALS)})")
         if answered >= needed:
             hopeful = [errand for errand in hopeful if errand.attempts < _MOST_ATTEMPTS_PAST_A_QUORUM]
         started = remind_at = time.monotonic()

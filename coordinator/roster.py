@@ -35,57 +35,53 @@ class Expected:
 @dataclass
 class Member:
     stock: Stock
-    version: int  # of its memory, as last accepted
     card: Card | None = None  # for secure sums
     met: dict[str, Card] = field(default_factory=dict)  # the others' cards that it has
 
 
 class Roster:
+    """What a round asks of it costs nothing for a device that is there and is not drawn."""
+
     def __init__(
         self, switchboard: Switchboard, exchanges: Exchanges, welcome: Welcome, enrolled: dict[str, Enrolment]
     ) -> None:
         self._switchboard, self._exchanges, self._welcome = switchboard, exchanges, welcome
         self.enrolled = enrolled
+        self.records = {device: enrolment.train_records for device, enrolment in enrolled.items()}
+        self.edition = 0  # goes up whenever those two change
         self.joined: dict[str, Member] = {}
-        self._versions: dict[str, int] = {}
+        self.memories: dict[str, int] = {}  # the accepted version of each device's memory, unless that is 0
+        self._outside = set(enrolled)  # known of, but not joined
         self._turned_away: dict[str, str] = {}  # until they restart, or the next call while gathering
         self._call_at, self._call_wait = 0.0, _FIRST_CALL_SECONDS
 
     @property
-    def records(self) -> dict[str, int]:
-        return {device: enrolment.train_records for device, enrolment in self.enrolled.items()}
-
-    @property
     def away(self) -> set[str]:
-        return self.enrolled.keys() - (self.joined.keys() - self._switchboard.presence.disconnected)
+        missing = self._outside | self._switchboard.presence.disconnected
+        return {device for device in missing if device in self.enrolled}
 
     @property
     def revoked(self) -> set[str]:
         """Those who will not come back: revoked, or out of budget."""
         presence = self._switchboard.presence
-        return {device for device in self.enrolled if presence.is_revoked(device) or device in presence.spent}
+        return {device for device in presence.spent if device in self.enrolled}.union(
+            presence.revoked_of(self.enrolled)
+        )
 
     @property
     def trainers(self) -> set[str]:
         return {device for device, records in self.records.items() if records} - self.revoked
 
-    @property
-    def memories(self) -> dict[str, int]:
-        """The accepted version of each device's memory, to be committed with the round."""
-        versions = self._versions | {device: member.version for device, member in self.joined.items()}
-        return {device: version for device, version in versions.items() if version}
-
     def rewind(self, memories: dict[str, int] | None) -> None:
         """A round that is run again starts from the committed memories."""
-        self._versions = dict(memories or {})
-        for device, member in self.joined.items():
-            member.version = self._versions.get(device, 0)
+        self.memories = dict(memories or {})
 
     def accept_version(self, device: str, version: int) -> None:
         """Also of a device that has dropped since it answered."""
-        self._versions[device] = version
-        if member := self.joined.get(device):
-            member.version = version
+        if version:
+            self.memories[device] = version
+        else:
+            self.memories.pop(device, None)
 
     def gather(self, expected: Expected) -> None:
         """Waits until enough devices have joined. More may join at any time."""
@@ -129,8 +125,8 @@ class Roster:
 
     def drop(self, device: str) -> None:
         """After any failed exchange a device joins again, and so says what it holds."""
-        if member := self.joined.pop(device, None):
-            self._versions[device] = member.version
+        if self.joined.pop(device, None):
+            self._outside.add(device)
             # One that kept its connection says hello only when called, so the back-off starts anew.
             self._call_at, self._call_wait = 0.0, _FIRST_CALL_SECONDS
 
@@ -156,9 +152,10 @@ class Roster:
             device = presence.restarted.pop()
             self.drop(device)
             self._turned_away.pop(device, None)
-        waiting = presence.present - presence.busy - self.joined.keys() - self._turned_away.keys()
-        waiting -= presence.spent
-        batch = [self._invite(device) for device in sorted(waiting)]
+        self._outside |= presence.newcomers
+        presence.newcomers.clear()
+        waiting = (self._outside & presence.present) - presence.busy - presence.spent
+        batch = [self._invite(device) for device in sorted(waiting) if device not in self._turned_away]
         if batch:
             self._exchanges.run(batch)
         for exchange in batch:
@@ -190,8 +187,12 @@ class Roster:
                 raise ProtocolError("its data is not what it started this run with")
             all_origins = tuple(dict.fromkeys(earlier.origins + origins))
             self.enrolled[device] = msgspec.structs.replace(enrolment, origins=all_origins)
-            version = self._versions.get(device, 0)
-            self.joined[device] = Member(Stock(answer.held), version if version in answer.versions else 0)
+            self.records[device] = enrolment.train_records
+            self.edition += 1
+            if self.memories.get(device) not in answer.versions:
+                self.accept_version(device, 0)
+            self.joined[device] = Member(Stock(answer.held))
+            self._outside.discard(device)
 
         left, counted_to = self._exchanges.spending.left(device), self._exchanges.counted_to.get(device)
         welcome = msgspec.structs.replace(self._welcome, allowance=left, counted_to=counted_to)

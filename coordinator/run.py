@@ -10,7 +10,6 @@ from pathlib import Path
 import msgspec
 
 from coordinator import report
-from coordinator.bounds import LEFT_OUT
 from coordinator.budget import Fit, Fitter, fit_once
 from coordinator.errors import RunError
 from coordinator.exchanges import Exchanges
@@ -28,12 +27,15 @@ from coordinator.strategies.base import State, Strategy
 from coordinator.strategies.queries import drive
 from coordinator.strategies.scoring import Scores, fine_tune_and_score
 from coordinator.switchboard import Switchboard
+from coordinator.trainers import Trainers
 from export.template import dense_kernel_size
 from learn.model import Model
 from replay.durable import write_atomically
 from wire.messages import Welcome
 
 log = logging.getLogger("sparsefleet.coordinator")
+
+_MAY_FLATTER = "its accuracy may flatter: its data mixes new files with ones trained on before"
 
 
 def is_scored(store: Store) -> bool:
@@ -94,14 +96,15 @@ def train(
     monitor.follow(switchboard, roster, expected, recipe.rounds, done or 0)
     fleet = Fleet(exchanges, roster, recipe, len(setup.task.channels))
     fleet.flagged = store.fact("flagged", dict[str, str]) or {}
+    fleet.left_out = store.fact("left_out", set[str]) or set()
     fleet.secure_record = store.fact("secure", SecureRecord) or SecureRecord()
     for device in tested_on_old_windows(history_before(store), roster.enrolled):
-        fleet.flagged[device] = (
-            "its accuracy may flatter: its data mixes new files with ones trained on before"
-        )
-        log.warning("%s: %s", device, fleet.flagged[device])
+        earlier = fleet.flagged.get(device, _MAY_FLATTER)
+        fleet.flagged[device] = earlier if _MAY_FLATTER in earlier else f"{earlier}; {_MAY_FLATTER}"
+        log.warning("%s: %s", device, _MAY_FLATTER)
     monitor.enter("training")
-    strategy = strategy_class(recipe, _training_records(roster))
+    trainers, stored_edition = Trainers(roster), None
+    strategy = strategy_class(recipe, trainers.without(()))
     if done is None:
         fleet.begin_round(0)
         state = drive(strategy.start(state.models[0]), fleet.ask)
@@ -109,15 +112,13 @@ def train(
         store.commit_round(0, 0, state, devices=roster.enrolled, **fleet.facts, dense_kernel_size=dense)
 
     def trainers_in(number: int) -> dict[str, int]:
-        records = _training_records(roster)
         if number > recipe.rounds:
+            return trainers.without(())
+        records = trainers.without(fleet.left_out)
+        if fit is None:
             return records
-        return {
-            one: count
-            for one, count in records.items()
-            if not fleet.flagged.get(one, "").endswith(LEFT_OUT)
-            and (fit is None or fit.allows_round(number, exchanges.spending, one))
-        }
+        spending = exchanges.spending
+        return {one: count for one, count in records.items() if fit.allows_round(number, spending, one)}
 
     def begin(number: int) -> State:
         fleet.begin_round(number)
@@ -154,9 +155,9 @@ def train(
             # So that what is stored and exported is what the devices are tested on.
             state = replace(state, models=[fleet.courier.rounded([model])[0] for model in state.models])
         seconds = time.monotonic() - started
-        store.commit_round(
-            number, seconds, state, devices=roster.enrolled, memories=roster.memories, **fleet.facts
-        )
+        changed = {} if stored_edition == roster.edition else {"devices": roster.enrolled}
+        store.commit_round(number, seconds, state, memories=roster.memories, **changed, **fleet.facts)
+        stored_edition = roster.edition
         phase, loss, sent = str(state.notes.get("phase", "")), _loss(state), exchanges.message_bytes
         monitor.round_done(number, seconds, phase, loss, sent)
         log.info(_progress(number, recipe.rounds, phase, loss, sent, seconds), extra={"round": number})
@@ -179,13 +180,8 @@ def _dismiss(roster: Roster, store: Store) -> None:
     store.set_facts(dismissed=True)
 
 
-def _training_records(roster: Roster) -> dict[str, int]:
-    revoked = roster.revoked
-    return {device: count for device, count in roster.records.items() if count and device not in revoked}
-
-
 def _check_fleet(roster: Roster, setup: Setup) -> None:
-    records = _training_records(roster)
+    records = Trainers(roster).without(())
     tested = {device for device, enrolment in roster.enrolled.items() if enrolment.test_records}
     if not records:
         raise RunError("none of the devices has training windows")

@@ -3,8 +3,9 @@
 import contextlib
 import io
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from types import GenericAlias
 from typing import Any, TypeVar
 
 import msgspec
@@ -23,6 +24,13 @@ FILE_NAME = "run.db"
 
 _JSON_COLUMNS = ("models", "down", "up", "traffic", "vitals")
 _COLUMNS = Entry.__struct_fields__
+_FIELDS = msgspec.structs.fields(Entry)
+_ROWS_AT_ONCE = 250
+_JSON_PLACES = [_COLUMNS.index(name) for name in _JSON_COLUMNS]
+_WRITE_ENTRY = f"REPLACE INTO ledger ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
+# A fact that has not changed is not written again.
+_WRITE_FACT = "INSERT INTO facts VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET json = ?2 WHERE json != ?2"
+_ENCODER = msgspec.json.Encoder(enc_hook=lambda array: array.tolist())
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT NOT NULL);
@@ -148,17 +156,9 @@ class Store:
         )
 
     def write_entries(self, entries: Sequence[Entry], models: Sequence[Model] = ()) -> None:
-        rows = (
-            [
-                _json(getattr(entry, name)) if name in _JSON_COLUMNS else getattr(entry, name)
-                for name in _COLUMNS
-            ]
-            for entry in entries
-        )
         masks = ((model.digests.mask.hex(), model.mask.size, model.mask.blob) for model in models)
         with self._database:
-            marks = ", ".join("?" * len(_COLUMNS))
-            self._database.executemany(f"REPLACE INTO ledger ({', '.join(_COLUMNS)}) VALUES ({marks})", rows)
+            self._database.executemany(_WRITE_ENTRY, map(_row, entries))
             self._database.executemany("INSERT OR IGNORE INTO masks VALUES (?, ?, ?)", masks)
 
     def supersede_after(self, number: int) -> None:
@@ -169,10 +169,9 @@ class Store:
 
     def entries(self, after: int = 0) -> Iterator[Entry]:
         query = f"SELECT {', '.join(_COLUMNS)} FROM ledger WHERE exchange > ? ORDER BY exchange"
-        for row in self._database.execute(query, (after,)):
-            fields = dict(zip(_COLUMNS, row, strict=True))
-            fields |= {name: msgspec.json.decode(str(fields[name])) for name in _JSON_COLUMNS}
-            yield msgspec.convert(fields, Entry, strict=False)
+        cursor = self._database.execute(query, (after,))
+        while rows := cursor.fetchmany(_ROWS_AT_ONCE):
+            yield from map(Entry, *map(_decoded, _FIELDS, zip(*rows, strict=True)))
 
     def mask(self, named: Named) -> Mask | None:
         query = "SELECT bits FROM masks WHERE digest = ? AND size = ?"
@@ -198,7 +197,7 @@ class Store:
 
     def _set_facts(self, facts: dict[str, object]) -> None:
         rows = ((name, _json(value)) for name, value in facts.items())
-        self._database.executemany("REPLACE INTO facts VALUES (?, ?)", rows)
+        self._database.executemany(_WRITE_FACT, rows)
 
     @contextlib.contextmanager
     def _durably(self) -> Iterator[None]:
@@ -210,4 +209,18 @@ class Store:
 
 
 def _json(value: object) -> str:
-    return msgspec.json.encode(value, enc_hook=lambda array: array.tolist()).decode()
+    return _ENCODER.encode(value).decode()
+
+
+def _decoded(field: msgspec.structs.FieldInfo, column: Sequence[Any]) -> Iterable[Any]:
+    if field.name in _JSON_COLUMNS:
+        return map(msgspec.json.Decoder(field.type).decode, map(str, column))
+    checked: list[Any] = msgspec.convert(column, GenericAlias(list, field.type), strict=False)
+    return checked
+
+
+def _row(entry: Entry) -> list[object]:
+    row = list(msgspec.structs.astuple(entry))
+    for place in _JSON_PLACES:
+        row[place] = _json(row[place])
+    return row

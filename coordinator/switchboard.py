@@ -1,8 +1,10 @@
 """The coordinator's connection, on which exchanges run to their end or their time limit."""
 
 import logging
+import math
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -17,6 +19,11 @@ from wire.transfer import Call
 log = logging.getLogger("sparsefleet.coordinator")
 
 _TICK_SECONDS = 0.2
+_TICK_SECONDS_A_LINE = 5e-5  # or looking over a large query's lines would be quadratic in their number
+_MOST_FRAMES_QUEUED = (
+    256  # for the broker. Later requests wait uncut, and so take no memory of their own
+)
+_DRAIN_SECONDS = 0.005
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 10.0, 30.0
 _SLACK = 4  # a board gets this many times the longest that it has needed, if that is past the deadline
 _RECONNECT_SECONDS = 5.0  # granted to a device whose connection the broker saw end
@@ -28,7 +35,7 @@ class Line:
 
     call: Call
     poll_wait: float
-    poll_at: float
+    poll_at: float = math.inf  # until its request is sent
     unanswered_since: float | None = None
     heard_at: float = 0.0
     bytes_seen: int = 0  # of all its frames, both ways, with their acknowledgements
@@ -40,11 +47,17 @@ class Switchboard:
     """`silence` bounds the wait for the answer to a poll, and `deadline` that for a whole exchange."""
 
     def __init__(
-        self, network: Network, topics: Topics, silence: float, deadline: float, key_of: KeyOf | None = None
+        self,
+        network: Network,
+        topics: Topics,
+        silence: float,
+        deadline: float,
+        key_of: KeyOf | None = None,
+        keys_as_of: Callable[[], object] = object,
     ) -> None:
         self.topics = topics
         self.session = secrets.randbits(32)
-        self.presence = Presence(topics, key_of)
+        self.presence = Presence(topics, key_of, keys_as_of)
         self.asked = 0  # devices, in the latest exchange
         self._network, self._silence, self._deadline = network, silence, deadline
         self._lines: dict[str, Line] = {}
@@ -53,6 +66,7 @@ class Switchboard:
         self._started = 0.0
         self._warned: set[str] = set()
         self._is_connected = False
+        self._outbox: deque[tuple[str, bytes]] = deque()  # emptied beside the socket
         self._link = network.link(f"{topics.prefix}-coordinator-{self.session:08x}", [topics.up("+")], self)
 
     def connected(self) -> None:
@@ -81,25 +95,33 @@ class Switchboard:
         self._longest.update(longest)
 
     def call_everyone(self) -> None:
-        self._publish(
-            self.topics.everyone, [Frame(Kind.CALL, self.session, position=PROTOCOL_VERSION).pack()]
+        self._outbox.append(
+            (self.topics.everyone, Frame(Kind.CALL, self.session, position=PROTOCOL_VERSION).pack())
         )
+        self._flush()
 
     def exchange(self, calls: Mapping[str, Call], on_end: Callable[[str, Line], None]) -> None:
         """Runs each device's call. Each reply or loss goes to `on_end` as it happens."""
         self._on_end, self._started = on_end, time.monotonic()
         started, self.asked = self._started, len(calls)
         first_wait = min(_FIRST_POLL_SECONDS, self._silence / 4)
-        for device, call in calls.items():
-            first_poll = started if device in self.presence.disconnected else started + first_wait
-            self._lines[device] = Line(call, first_wait, first_poll)
-            self._send(device, call.start())
-        next_tick = started + _TICK_SECONDS
+        self._lines.update({device: Line(call, first_wait) for device, call in calls.items()})
+        unsent, next_tick = deque(calls), started + _TICK_SECONDS
         while self._lines:
-            self.listen(_TICK_SECONDS)
+            self._start_some(unsent)
+            self.listen(_DRAIN_SECONDS if unsent else _TICK_SECONDS)
             if (now := time.monotonic()) >= next_tick:
-                next_tick = now + _TICK_SECONDS
+                next_tick = now + max(_TICK_SECONDS, _TICK_SECONDS_A_LINE * len(self._lines))
                 self._check_lines(now, started)
+
+    def _start_some(self, unsent: deque[str]) -> None:
+        room, now = _MOST_FRAMES_QUEUED - len(self._outbox) - self._link.unacknowledged, time.monotonic()
+        while unsent and room > 0:
+            if line := self._lines.get(device := unsent.popleft()):
+                line.poll_at = now if device in self.presence.disconnected else now + line.poll_wait
+                room -= len(first := line.call.start())
+                self._queue(device, first)
+        self._flush()
 
     def _check_lines(self, now: float, started: float) -> None:
         overdue = {device: self._why_overdue(device, now, started) for device in self._lines}
@@ -122,7 +144,7 @@ class Switchboard:
         return f"silent for {self._silence:g} s" if silent_for > self._silence else ""
 
     def _poll(self, device: str) -> None:
-        if line := self._lines.get(device):
+        if (line := self._lines.get(device)) and line.poll_at < math.inf:
             now = time.monotonic()
             line.poll_at, line.unanswered_since = now + line.poll_wait, line.unanswered_since or now
             self._send(device, [line.call.poll()])
@@ -156,13 +178,14 @@ class Switchboard:
     def _hello(self, device: str, frame: Frame) -> None:
         is_new_process, answer = self.presence.hello(device, frame)
         if answer:
-            self._publish(self.topics.down(device), [self.presence.seal(device, answer)])
+            self._outbox.append((self.topics.down(device), self.presence.seal(device, answer)))
+            self._flush()
         if is_new_process and device in self._lines:
             self._end(device, "it restarted")
         self._poll(device)  # it may have reconnected, and missed something
 
     def _advance(self, device: str, frame: Frame, packet_bytes: int) -> None:
-        if line := self._lines.get(device):
+        if (line := self._lines.get(device)) and line.poll_at < math.inf:
             line.bytes_seen += packet_bytes + PUBACK_BYTES
             line.heard_at = time.monotonic()
             line.unanswered_since, line.poll_at = None, line.heard_at + line.poll_wait
@@ -188,6 +211,10 @@ class Switchboard:
         self._on_end(device, line)
 
     def _send(self, device: str, outgoing: list[Frame]) -> None:
+        self._queue(device, outgoing)
+        self._flush()
+
+    def _queue(self, device: str, outgoing: list[Frame]) -> None:
         try:
             payloads = [self.presence.seal(device, frame) for frame in outgoing]
         except ProtocolError as error:  # revoked since it joined
@@ -197,12 +224,12 @@ class Switchboard:
         self._lines[device].bytes_seen += sum(
             publish_bytes(topic, len(one)) + PUBACK_BYTES for one in payloads
         )
-        self._publish(topic, payloads)
+        self._outbox.extend((topic, payload) for payload in payloads)
 
-    def _publish(self, topic: str, payloads: list[bytes]) -> None:
+    def _flush(self) -> None:
         def publish() -> None:
-            for payload in payloads:
-                self._link.publish(topic, payload)
+            while self._outbox:
+                self._link.publish(*self._outbox.popleft())
 
-        if payloads:
+        if self._outbox:
             self._network.submit(publish)

@@ -20,15 +20,34 @@ def _checksum(message: bytes) -> bytes:
     return zlib.crc32(message).to_bytes(_CHECKSUM_BYTES, "big")
 
 
+def chunk_sizes(length: int) -> list[int]:
+    """Of the data in the chunks of a message so long."""
+    full_chunks, rest = divmod(length + _CHECKSUM_BYTES, CHUNK_BYTES)
+    return [CHUNK_BYTES] * full_chunks + ([rest] if rest else [])
+
+
+class Chunks:
+    """Cuts each chunk when it is wanted, so that a message is held once however many are to get it."""
+
+    def __init__(self, session: int, exchange: int, message: bytes) -> None:
+        if (length := len(message)) > MAX_MESSAGE_BYTES:
+            raise ProtocolError(f"a message of {length:,} bytes is over the limit of {MAX_MESSAGE_BYTES:,}")
+        self._key, self._message, self._checksum = (session, exchange), message, _checksum(message)
+        self.total = len(chunk_sizes(length))
+
+    def window(self, first: int, count: int = WINDOW_CHUNKS) -> list[Frame]:
+        return [self._chunk(position) for position in range(first, min(first + count, self.total))]
+
+    def _chunk(self, position: int) -> Frame:
+        start, length = position * CHUNK_BYTES, len(self._message)
+        end = start + CHUNK_BYTES
+        data = self._message[start:end] + self._checksum[max(start - length, 0) : max(end - length, 0)]
+        return Frame(Kind.CHUNK, *self._key, position, self.total, data)
+
+
 def split(session: int, exchange: int, message: bytes) -> list[Frame]:
-    if len(message) > MAX_MESSAGE_BYTES:
-        raise ProtocolError(f"a message of {len(message):,} bytes is over the limit of {MAX_MESSAGE_BYTES:,}")
-    whole = message + _checksum(message)
-    starts = range(0, len(whole), CHUNK_BYTES)
-    return [
-        Frame(Kind.CHUNK, session, exchange, position, len(starts), whole[start : start + CHUNK_BYTES])
-        for position, start in enumerate(starts)
-    ]
+    chunks = Chunks(session, exchange, message)
+    return chunks.window(0, chunks.total)
 
 
 class Assembly:
@@ -65,7 +84,7 @@ class Call:
         self, session: int, exchange: int, request: bytes, reply_limit: int = MAX_MESSAGE_BYTES
     ) -> None:
         self._key = (session, exchange)
-        self._chunks = split(session, exchange, request)
+        self._chunks = Chunks(session, exchange, request)
         self._assembly = Assembly(reply_limit)
         self._window_end = WINDOW_CHUNKS
         # Changes whenever chunks are sent or asked for, so that an older poll's answer is not acted on.
@@ -87,14 +106,14 @@ class Call:
             return self._pull() if window_is_over else []
         if frame.total != self._token:
             return []
-        if frame.kind is Kind.HAVE and frame.position < len(self._chunks):
+        if frame.kind is Kind.HAVE and frame.position < self._chunks.total:
             return self._send_from(frame.position)
         return self._pull() if frame.kind is Kind.READY else []
 
     def _send_from(self, first: int) -> list[Frame]:
         self._token = (self._token + 1) % 2**16
-        end = first + WINDOW_CHUNKS
-        return self._chunks[first:end] + ([self.poll()] if end < len(self._chunks) else [])
+        is_last = first + WINDOW_CHUNKS >= self._chunks.total
+        return self._chunks.window(first) + ([] if is_last else [self.poll()])
 
     def _pull(self) -> list[Frame]:
         self._token = (self._token + 1) % 2**16

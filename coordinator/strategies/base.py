@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,8 +32,18 @@ class State:
 
     def cluster(self, device: str) -> int:
         """A device that was never placed, such as a held-out subject, goes with the largest cluster."""
-        if device in self.cluster_of:
-            return self.cluster_of[device]
+        placed = self.cluster_of.get(device)
+        return self._largest if placed is None else placed
+
+    def members(self, devices: Iterable[str]) -> list[list[str]]:
+        """These devices, by cluster."""
+        members: list[list[str]] = [[] for _ in self.models]
+        for device in devices:
+            members[self.cluster(device)].append(device)
+        return members
+
+    @cached_property
+    def _largest(self) -> int:
         sizes = Counter(self.cluster_of.values())
         return max(range(len(self.models)), key=sizes.__getitem__)
 
@@ -40,12 +51,15 @@ class State:
 class Strategy(ABC):
     def __init__(self, recipe: Recipe, records: Mapping[str, int]) -> None:
         self.recipe = recipe
+        self._fleet_seen = records, sorted(records)
         self.see_fleet(records, ())
 
     def see_fleet(self, records: Mapping[str, int], away: Collection[str]) -> None:
         """Called before each round, since devices come and go."""
+        if records is not self._fleet_seen[0]:
+            self._fleet_seen = records, sorted(records)
         self.records = records  # training records, by device
-        self.devices = sorted(records)
+        self.devices = self._fleet_seen[1].copy()
         self.away = away
 
     async def start(self, model: Model) -> State:
@@ -74,13 +88,11 @@ class Strategy(ABC):
 
     def cohorts(self, state: State, number: int) -> list[list[str]]:
         """The devices of a round, for each cluster. A secure sum needs enough from each, and one to spare."""
-        recipe, clusters = self.recipe, range(len(state.models))
-        if not recipe.secure_aggregation or len(clusters) == 1:
-            cohort = self.cohort(number)
-            return [[device for device in cohort if state.cluster(device) == cluster] for cluster in clusters]
+        recipe = self.recipe
+        if not recipe.secure_aggregation or len(state.models) == 1:
+            return state.members(self.cohort(number))
         cohorts = []
-        for cluster in clusters:
-            members = [device for device in self.devices if state.cluster(device) == cluster]
+        for cluster, members in enumerate(state.members(self.devices)):
             share = round((recipe.cohort or len(self.devices)) * len(members) / len(self.devices))
             cohorts.append(self._draw(members, max(share, recipe.secure_minimum + 1), number, cluster))
         return cohorts
@@ -93,16 +105,20 @@ class Strategy(ABC):
             drawn = [fleet[position] for position in random.choice(len(fleet), size, replace=False)]
         # A quorum of everyone asks for the very same run, whoever has to be waited for.
         if self.recipe.quorum < 1 and any(device in self.away for device in drawn):
-            others = random.permutation(sorted(set(fleet).difference(drawn, self.away))).tolist()
+            taken = {*drawn, *self.away}
+            free = [device for device in fleet if device not in taken]
+            others = [free[position] for position in random.permutation(len(free))[:size]]
             drawn = sorted(drawn + others, key=lambda device: device in self.away)[:size]
         return sorted(drawn)
 
     async def place_newcomers(self, state: State) -> State:
         """A device that missed the clustering joins the cluster whose model fits its records best."""
+        if len(state.models) == 1 or self.records.keys() <= state.cluster_of.keys():
+            return state
         unplaced = [
             device for device in self.devices if device not in state.cluster_of and device not in self.away
         ]
-        if len(state.models) == 1 or not unplaced:
+        if not unplaced:
             return state
         nearest = await nearest_models(self.recipe, state.models, unplaced, optional=True)
         return replace(state, cluster_of=state.cluster_of | nearest)

@@ -60,7 +60,8 @@ class CaAfp(Strategy):
         updates = range(first_pruned, last + 1, recipe.mask_interval) if recipe.sparsity else range(0)
         updates_left = len(updates) - updates.index(number) if number in updates else 0
         # Under masks the squares travel too, so they are asked for only if the next round uses them.
-        squares = not recipe.secure_aggregation or (number + 1 in updates and recipe.score_weights[1] > 0)
+        scored = bool(updates) and recipe.score_weights[1] > 0
+        squares = scored and (not recipe.secure_aggregation or number + 1 in updates)
         outputs = ("value", "square") if squares else ("value",)
         clusters = await together(
             self._train_cluster(recipe, state, cluster, drawn, updates_left, outputs)
@@ -107,7 +108,7 @@ class CaAfp(Strategy):
     ) -> _Cluster:
         model, variance, notes = state.models[cluster], state.arrays[f"variance {cluster}"], {}
         if updates_left:
-            members = [device for device in self.devices if state.cluster(device) == cluster]
+            members = state.members(self.devices)[cluster]
             model, variance, notes["layers"] = await update_mask(
                 recipe, model, members, variance, updates_left
             )

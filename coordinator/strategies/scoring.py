@@ -29,10 +29,7 @@ async def fine_tune_and_score(strategy: Strategy, state: State, everyone: Sequen
         recipe.tuning(recipe.fine_tune_epochs, recipe.fine_tune_rate) if recipe.fine_tune_epochs else None
     )
 
-    async def finish(cluster: int, model: Model) -> None:
-        # With no rounds the shared model is untrained, and a held-out subject has no model at all.
-        candidates = everyone if recipe.rounds or recipe.shots else strategy.devices
-        members = [device for device in candidates if state.cluster(device) == cluster]
+    async def finish(cluster: int, model: Model, members: list[str]) -> None:
         if recipe.rounds:
             scores.shared.update(await _evaluate(model, members))
             trainers, each = [d for d in members if d in strategy.records], not recipe.secure_aggregation
@@ -46,7 +43,9 @@ async def fine_tune_and_score(strategy: Strategy, state: State, everyone: Sequen
         tuned = await ask(Query(FineTune(training), [model], members))
         scores.final.update(await _evaluate(model, tuned.devices, run))
 
-    await together(finish(cluster, model) for cluster, model in enumerate(state.models))
+    # With no rounds the shared model is untrained, and a held-out subject has no model at all.
+    members = state.members(everyone if recipe.rounds or recipe.shots else strategy.devices)
+    await together(finish(cluster, model, members[cluster]) for cluster, model in enumerate(state.models))
     return scores
 
 

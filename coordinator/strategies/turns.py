@@ -2,6 +2,10 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
 
 from learn import seeds
 
@@ -11,6 +15,12 @@ def in_turn(seed: int, fleet: Sequence[str], size: int, number: int) -> list[str
     if not size:
         return []
     first_pass, skipped = divmod((number - 1) * size, len(fleet))
-    passes = (seeds.generator(seed, first_pass + n, "turns").permutation(len(fleet)) for n in (0, 1))
-    queue = itertools.islice(itertools.chain.from_iterable(passes), skipped, None)
+    queue = _order(seed, first_pass, len(fleet))[skipped : skipped + size].tolist()
+    if len(queue) < size:
+        queue += _order(seed, first_pass + 1, len(fleet))[:size].tolist()
     return [fleet[position] for position in itertools.islice(dict.fromkeys(queue), size)]
+
+
+@lru_cache(maxsize=4)
+def _order(seed: int, number: int, count: int) -> NDArray[np.int64]:
+    return seeds.generator(seed, number, "turns").permutation(count)
