@@ -17,6 +17,8 @@ from replay.dataset import Dataset
 from replay.shard import Shard
 from replay.sources import GENERATED
 from sparsefleet import children, worker
+from sparsefleet.cluster.address import check_address
+from sparsefleet.cluster.simulation import RaySimulation
 from sparsefleet.connecting import Boards, given_broker, start_broker, switchboard_on
 from sparsefleet.dashboard import Dashboard, as_dashboard, watched
 from sparsefleet.errors import UsageError
@@ -39,6 +41,7 @@ def simulate(
     devices: int | None = None,
     hold_out: int = 0,
     workers: int | None = None,
+    ray: str | None = None,
     link: Literal["mqtt", "memory"] = "mqtt",
     broker: str | None = None,
     login: PathLike | None = None,
@@ -48,16 +51,18 @@ def simulate(
     http: str | Dashboard | None = None,
     on_status: OnStatus | None = None,
 ) -> Report:
-    """Runs the real coordinator and real edge clients on this machine."""
-    if link not in ("mqtt", "memory") or (link == "memory" and (broker or port or workers)):
-        raise UsageError("the link is mqtt or memory, and memory has no broker, port or workers")
+    """Runs the real coordinator and real edge clients on this machine, or the latter on a `ray` cluster."""
+    if link not in ("mqtt", "memory") or (link == "memory" and (broker or port or workers or ray)):
+        raise UsageError("the link is mqtt or memory, and memory has no broker, port, workers or ray")
     launch = Launch(out, recipe, settings, strategy, resume)
     dashboard = as_dashboard(http, insecure)
     given = given_broker(broker, login, insecure)
     launch.recipe_for(None)  # a mistake in it should show before anything starts
+    if ray is not None:
+        check_address(ray)
     with contextlib.ExitStack() as stack:
         # It starts while the data loads.
-        connect = start_broker(stack, given, port) if link == "mqtt" else None
+        connect = start_broker(stack, given, port) if link == "mqtt" and not ray else None
         if isinstance(data, Dataset):
             dataset = launch.prepare(data)
         else:
@@ -68,18 +73,24 @@ def simulate(
             monitor = stack.enter_context(watched(launch.folder, dashboard, on_status))
             names = [shard.name for shard in dataset.shards]
             states = launch.folder.resolve() / "devices"
+            expected = Expected(len(names), names, simulated=True)
+            # Topics of its own keep a simulation away from other runs and real boards on a shared broker.
+            own_prefix = secrets.token_hex(3) if broker else None
+            if ray:
+                RaySimulation(ray, workers, given, port, own_prefix).train(
+                    dataset.shards, states, store, lambda board: launch.train(store, board, expected, monitor)
+                )
+                return run.write_report(store, launch.folder)
             if connect is None:
                 network: Network = MemoryNetwork()
                 worker.host(dataset.shards, states, network, Topics())
                 switchboard = switchboard_on(network, Topics(), store.setup().recipe)
             else:
-                # Topics of its own keep a simulation away from other runs and real boards on a shared broker.
-                own_prefix = secrets.token_hex(3) if broker else None
                 network, address = connect(own_prefix)
                 switchboard = switchboard_on(network, address.topics, store.setup().recipe)
                 _start_workers(stack, dataset.shards, workers, states, network, address)
             del dataset
-            launch.train(store, switchboard, Expected(len(names), names, simulated=True), monitor)
+            launch.train(store, switchboard, expected, monitor)
         return run.write_report(store, launch.folder)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sparsefleet.commands.options import Commands, whole_number
-from sparsefleet.commands.train import add_dealing_options
+from sparsefleet.commands.train import add_dealing_options, add_ray_option
 from sparsefleet.errors import UsageError, require_extra
 
 
@@ -45,6 +45,7 @@ def register(commands: Commands) -> None:
         "--link", choices=["mqtt", "memory"], default="memory", help="mqtt: a broker for each run (memory)"
     )
     parser.add_argument("--workers", type=whole_number(1, 1024), metavar="N", help="of each run, under mqtt")
+    add_ray_option(parser, "the runs")
     parser.set_defaults(run=_reproduce)
 
 
@@ -66,7 +67,7 @@ def _reproduce(args: argparse.Namespace) -> int:
     from sparsefleet.reproduce.sweeping import sweep
 
     out = args.out or Path("runs", args.paper or "sweep")
-    names = ("paper", "recipes", "data", "seeds", "jobs", "devices", "hold_out", "link", "workers")
+    names = ("paper", "recipes", "data", "seeds", "jobs", "devices", "hold_out", "link", "workers", "ray")
     table = sweep(
         out,
         tasks=args.task,

@@ -33,6 +33,7 @@ def register(commands: Commands) -> None:
     simulate.add_argument(
         "--link", choices=["mqtt", "memory"], default="mqtt", help="memory: the same bytes with no broker"
     )
+    add_ray_option(simulate, "the device workers")
     simulate.set_defaults(run=_simulate)
 
     about = "run the coordinator alone, for real boards"
@@ -50,6 +51,10 @@ def add_dealing_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--hold-out", type=_device_count, default=0, metavar="K", help="test on K subjects who never train"
     )
+
+
+def add_ray_option(parser: argparse.ArgumentParser, what: str) -> None:
+    parser.add_argument("--ray", metavar="ADDRESS", help=f"place {what} on a Ray cluster: HOST:PORT, or auto")
 
 
 def add_board_options(parser: argparse.ArgumentParser) -> None:
@@ -113,7 +118,7 @@ def _simulate(args: argparse.Namespace) -> None:
     options = _run_options(args)
     from sparsefleet.runs import simulate
 
-    own = {name: getattr(args, name) for name in ("task", "devices", "hold_out", "workers", "link")}
+    own = {name: getattr(args, name) for name in ("task", "devices", "hold_out", "workers", "link", "ray")}
     _watch(simulate, args.data, **own, **options)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -73,16 +74,13 @@ def _stamp(name: str) -> object:
 def run_job(job: Job) -> Report | str:
     """Runs, continues or reads back the job, and audits it. Text says why it failed."""
     folder = job.folder
+    options = {"recipe": job.recipe, "settings": job.settings, "task": job.task, **job.options}
+    return audited(lambda: simulate(job.data, folder, resume=True, **options), folder)
+
+
+def audited(start: Callable[[], Report], folder: Path) -> Report | str:
     try:
-        report = simulate(
-            job.data,
-            folder,
-            recipe=job.recipe,
-            settings=job.settings,
-            task=job.task,
-            resume=True,
-            **job.options,
-        )
+        report = start()
         problems = audit(folder).problems
     except USER_ERRORS as error:
         return " ".join(str(error).splitlines())

@@ -14,12 +14,13 @@ from replay.durable import write_atomically
 from replay.folder_lock import exclusive
 from replay.sources import locate
 from replay.task import load_task
+from sparsefleet.cluster.address import check_address
 from sparsefleet.errors import UsageError, require_extra
 from sparsefleet.launch import PathLike, Settings
 from sparsefleet.reproduce.jobs import Job
 from sparsefleet.reproduce.papers import load_paper
 from sparsefleet.reproduce.table import Table
-from sparsefleet.reproduce.workers import run_jobs
+from sparsefleet.reproduce.workers import cores, run_jobs
 
 log = logging.getLogger("sparsefleet")
 
@@ -41,6 +42,7 @@ def sweep(
     hold_out: int = 0,
     link: Literal["mqtt", "memory"] = "memory",
     workers: int | None = None,
+    ray: str | None = None,
 ) -> Table:
     """Every combination is one audited `simulate` under `out`. The same call again goes on where it stopped.
 
@@ -48,6 +50,8 @@ def sweep(
     A run that fails does not stop the others: it is in the table's `failures`.
     """
     require_extra("coordinator")
+    if ray is not None:
+        check_address(ray)
     folder, settings, vary = Path(out).expanduser(), dict(settings or {}), dict(vary or {})
     recipes, data, tasks = _names(recipes), _names(data), _names(tasks)
     seeds = _seeds(seeds, settings, vary)
@@ -86,7 +90,7 @@ def sweep(
 
     folder.mkdir(parents=True, exist_ok=True)
     with exclusive(folder, "sweep"):
-        table = Table(*_run(planned, jobs or _cores()), published)
+        table = Table(*_run(planned, jobs, ray), published)
         if not table.runs:
             raise RunError(f"every run failed, {table.failures[0][0].title} because: {table.failures[0][1]}")
         files = {
@@ -117,15 +121,14 @@ def _combinations(vary: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(vary, values, strict=True)) for values in product(*vary.values())]
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _run(jobs: Sequence[Job], at_once: int) -> tuple[list[tuple[Job, Report]], list[tuple[Job, str]]]:
-    log.info("%d runs, %d at once, in %s", len(jobs), min(at_once, len(jobs)), jobs[0].out)
+def _run(
+    jobs: Sequence[Job], at_once: int | None, ray: str | None
+) -> tuple[list[tuple[Job, Report]], list[tuple[Job, str]]]:
+    where = f"on the Ray cluster at {ray}" if ray else f"{min(at_once or cores(), len(jobs))} at once"
+    log.info("%d runs, %s, in %s", len(jobs), where, jobs[0].out)
     outcomes: dict[int, Report | str] = {}
     started = time.monotonic()
-    for position, outcome in run_jobs(jobs, at_once):
+    for position, outcome in run_jobs(jobs, at_once, ray):
         outcomes[position] = outcome
         if isinstance(outcome, str):
             result = f"failed: {outcome}"

@@ -9,7 +9,7 @@ import queue
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
@@ -19,11 +19,30 @@ from coordinator.errors import RunError
 from coordinator.report import Report
 from replay import sources
 from sparsefleet import children
+from sparsefleet.cluster.driver import ray_driver
 from sparsefleet.reproduce.jobs import Job, run_job
 
 
-def run_jobs(jobs: Sequence[Job], at_once: int) -> Iterator[tuple[int, Report | str]]:
-    """Each job's position with what `run_job` gave, as they finish."""
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_jobs(
+    jobs: Sequence[Job], at_once: int | None, ray: str | None = None
+) -> Iterator[tuple[int, Report | str]]:
+    """Each job's position with what `run_job` gave, as they finish.
+
+    A `ray` cluster gets the new jobs. One that has a folder is read back or continued where that lies.
+    """
+    new = {position: job for position, job in enumerate(jobs) if ray and not job.folder.exists()}
+    if new:
+        with ray_driver("sparsefleet.cluster.dispatch", (ray, Path.cwd(), new, at_once)) as hear:
+            yield from (hear() for _ in new)
+    if rest := {position: job for position, job in enumerate(jobs) if position not in new}:
+        yield from _run_here(rest, min(at_once or cores(), cores()) if ray else at_once or cores())
+
+
+def _run_here(jobs: Mapping[int, Job], at_once: int) -> Iterator[tuple[int, Report | str]]:
     idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
 
     def run(job: Job) -> Report | str:
@@ -49,7 +68,7 @@ def run_jobs(jobs: Sequence[Job], at_once: int) -> Iterator[tuple[int, Report | 
         stack.callback(threads.shutdown, wait=False, cancel_futures=True)
         for _ in range(at_once):
             idle.put(stack.enter_context(children.child(__name__, str(Path.cwd()))))
-        positions = {threads.submit(run, job): position for position, job in enumerate(jobs)}
+        positions = {threads.submit(run, job): position for position, job in jobs.items()}
         for future in as_completed(positions):
             yield positions[future], future.result()
 

@@ -1,0 +1,93 @@
+"""`reproduce --ray`, with files that only the driver has."""
+
+import sys
+
+import pytest
+
+from coordinator.audit import audit
+from tests.cluster.nodes import HEAD
+from tests.cluster.test_simulate import leftovers, personal_models
+from tests.support.brokers import wait_for
+from tests.support.commands import sets
+from tests.support.runs import SMALL, report_of
+
+pytestmark = pytest.mark.long
+
+FILES = {
+    "sizes.py": "HIDDEN = 12\n",
+    "net.py": """
+from torch import nn
+from sizes import HIDDEN
+def build(channels, window, classes):
+    return nn.Sequential(nn.Flatten(), nn.Linear(channels * window, HIDDEN), nn.Linear(HIDDEN, classes))
+""",
+    "noting.py": """
+import os
+from coordinator.strategies.fedavg import FedAvg
+class Noting(FedAvg):
+    async def round(self, state, number):
+        state = await super().round(state, number)
+        state.notes["node"] = os.environ.get("NODE")
+        return state
+""",
+    "base.toml": 'extends = "fedavg"\nstrategy = "noting.py:Noting"\n',
+    "mine.toml": 'extends = "base.toml"\ninit = "first"\n',
+    "guided.toml": 'extends = "calibration-centroid"\ncalibration_data = "shards"\nwidth = 8\n',
+    "broken.toml": 'model = "net.py:missing"\n',
+}
+QUICK = sets(**{key: value for key, value in SMALL.items() if key != "width"})
+SWEEP = ["reproduce", "--data", "shards", "--recipes", "mine.toml", "guided.toml", "--seeds", 1, 2, 3, *QUICK]
+RUN = "ray::carry_out"
+
+
+def test_a_sweep_that_loses_a_worker_and_a_node_equals_a_local_one(cluster, on_head, sparsefleet, tmp_path):
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text)
+    sparsefleet("data", "split", "synthetic", "--devices", 4, "--out", "shards")
+    first = ["--recipe", "fedavg", "--set", "model=net.py:build", "--link", "memory", "--out", "first"]
+    sparsefleet("simulate", "--data", "shards", *QUICK, *first)
+    sparsefleet(*SWEEP, "--out", "local", "--jobs", 1)
+
+    node = cluster.add_node()
+    cluster.head.shell(f"test -e {tmp_path}/net.py")
+    node.shell(f"test ! -e {tmp_path}/net.py")
+    running = on_head(*SWEEP, "--recipes", "broken.toml", "--out", "ray", "--ray", HEAD)
+    node.wait_for_process(RUN).kill()
+
+    def made_on_the_node():
+        reports = map(report_of, (tmp_path / "ray").glob("*mine*[0-9a-f]"))
+        return any(report["rounds"][-1]["notes"]["node"] == node.ip for report in reports)
+
+    wait_for(made_on_the_node, "a run from the second node", 180)
+    node.wait_for_process(RUN)
+    node.end()
+    output = running.finish(1, seconds=400)
+    assert output.count(f"failed: cannot load {tmp_path}/net.py:missing") == 3
+
+    folders = [folder for folder in (tmp_path / "local").iterdir() if folder.is_dir()]
+    assert len(folders) == 6
+    for local in folders:
+        remote = tmp_path / "ray" / local.name
+        there, here = report_of(remote), report_of(local)
+        for key in ("model_sha256", "accuracy", "bytes", "recipe", "recipe_name", "data"):
+            assert there[key] == here[key]
+        assert personal_models(remote) == personal_models(local)
+        assert audit(remote).problems == []
+
+    before = {path: path.read_bytes() for path in (tmp_path / "ray").glob("*/report.json")}
+    on_head(*SWEEP, "--out", "ray", "--ray", HEAD).finish()
+    assert {path: path.read_bytes() for path in before} == before
+    assert "resuming" in sparsefleet(
+        "simulate", "--data", "shards", "--resume", "--out", remote, *sets(rounds=11)
+    )
+
+
+def test_a_killed_sweep_leaves_nothing(cluster, sparsefleet, tmp_path):
+    call = f"sweep('out', data=['synthetic'], settings={{'rounds': 5000}}, link='mqtt', ray='{HEAD}')"
+    program = [*cluster.head.inside(tmp_path), sys.executable, "-c"]
+    sparsefleet.start(f"from sparsefleet import sweep; {call}", program=program)
+    cluster.head.wait_for_process("sparsefleet.worker")
+    cluster.head.wait_for_process("import sweep").kill()
+    wait_for(
+        lambda: not leftovers(cluster.head) + cluster.head.processes("broker"), "the cluster to be clear"
+    )
