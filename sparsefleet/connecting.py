@@ -9,7 +9,6 @@ from pathlib import Path
 
 from coordinator.enrolment.access import FleetAccess, prove_delivery, sole_coordinator
 from coordinator.enrolment.folder import FleetFolder
-from coordinator.presence import KeyOf
 from coordinator.recipe import Recipe
 from coordinator.roster import Expected
 from coordinator.switchboard import Switchboard
@@ -56,16 +55,17 @@ class Boards:
         else:
             network, address = start_broker(stack, self._given, self._port)(None)
         switchboard = switchboard_on(
-            network, address.topics, recipe, self.access.folder.key_of if self.access else None
+            network, address.topics, recipe, self.access.folder if self.access else None
         )
         log.info("waiting for %d devices at %s", expected.count, address)
         return switchboard
 
 
 def switchboard_on(
-    network: Network, topics: Topics, recipe: Recipe, key_of: KeyOf | None = None
+    network: Network, topics: Topics, recipe: Recipe, fleet: FleetFolder | None = None
 ) -> Switchboard:
-    switchboard = Switchboard(network, topics, recipe.silence, recipe.deadline, key_of)
+    keys = (fleet.key_of, fleet.current) if fleet else (None, object)
+    switchboard = Switchboard(network, topics, recipe.silence, recipe.deadline, *keys)
     network.start()
     switchboard.wait_until_connected()
     return switchboard

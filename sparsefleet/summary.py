@@ -1,13 +1,9 @@
 """What the commands print about a run."""
 
 import shlex
-from collections import defaultdict
 from pathlib import Path
 
-from coordinator.accounts import Account, Accounts
-from coordinator.audit import Audit
 from coordinator.evaluation import Evaluation
-from coordinator.ledger import ITEMS
 from coordinator.report import FILE_NAME, Report
 
 
@@ -67,44 +63,3 @@ def evaluation_table(evaluation: Evaluation) -> str:
     compared = max(column.accuracy.devices if column.accuracy else 0 for column in columns)
     footer = f"The last three rows are over the {compared} devices that have every model."
     return "\n".join([f"\nAccuracy in percent, on test windows of {evaluation.data}", *lines, footer])
-
-
-def audit_summary(audit: Audit) -> str:
-    def row(name: str, *cells: int | str) -> str:
-        return f"{name:<20}" + "".join(f"{cell:>15{',' * isinstance(cell, int)}}" for cell in cells)
-
-    down, up = (_grouped(audit.accounts, (2,))[(direction,)] for direction in ("down", "up"))
-    lines = [row("bytes", "down", "up", "measured", "as float32", "skipped", "formula")]
-    for item, measured in audit.bytes.items.items():
-        term = audit.bytes.terms.get(item)
-        charge = (term.covered, term.skipped, term.formula) if term else ()
-        if measured or any(charge) or not term:
-            lines.append(row(item.replace("_", " "), down.items[item], up.items[item], measured, *charge))
-    lines += [
-        row("sum of the items", down.items.total(), up.items.total(), sum(audit.bytes.items.values())),
-        row("devices' own count", down.wire, up.wire, audit.bytes.wire),
-    ]
-    if audit.bytes.tls:
-        lines.append(f"TLS and WebSocket framing took another {audit.bytes.tls:,} bytes.")
-    if audit.bytes.unknown_bound:
-        lines.append(f"Up to {audit.bytes.unknown_bound:,} more bytes were never reported by their device.")
-    lines.append("The ledger does NOT reconcile." if audit.problems else "The ledger reconciles.")
-    return "\n".join(lines)
-
-
-def ledger_csv(accounts: Accounts, by: str) -> str:
-    parts = {"round": (0, 2), "device": (1, 2), "all": (0, 1, 2)}[by]
-    header = [("round", "device", "direction")[part] for part in parts]
-    lines = [",".join([*header, "formula", "skipped", "wire", *ITEMS])]
-    for key, account in sorted(_grouped(accounts, parts).items()):
-        totals = [account.formula.total(), account.skipped.total(), account.wire]
-        lines.append(",".join(map(str, [*key, *totals, *(account.items[item] for item in ITEMS)])))
-    return "\n".join(lines)
-
-
-def _grouped(accounts: Accounts, parts: tuple[int, ...]) -> dict[tuple[object, ...], Account]:
-    """Sums the rows that agree in these parts of (round, device, direction)."""
-    groups: defaultdict[tuple[object, ...], Account] = defaultdict(Account)
-    for key, account in accounts.rows.items():
-        groups[tuple(key[part] for part in parts)].add(account)
-    return groups

@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 
 from wire import frames
 from wire.errors import ProtocolError
-from wire.transfer import CHUNK_BYTES, split
+from wire.transfer import chunk_sizes
 
 PUBACK_BYTES = 4
 PING_BYTES = 4  # with its answer
@@ -65,10 +65,7 @@ def with_overheads(packet_bytes: int) -> int:
 
 def message_bytes(topic: str, length: int, tag_bytes: int = 0) -> tuple[int, int]:
     """What a message of this length takes: as the payloads of its chunks, and as MQTT packets."""
-    full_chunks, rest = divmod(length, CHUNK_BYTES)
-    payloads = [frames.HEADER.size + CHUNK_BYTES] * full_chunks
-    payloads += [len(chunk.pack()) for chunk in split(0, 0, bytes(rest))]
-    payloads = [payload + tag_bytes for payload in payloads]
+    payloads = [frames.HEADER.size + size + tag_bytes for size in chunk_sizes(length)]
     return sum(payloads), sum(publish_bytes(topic, payload) for payload in payloads)
 
 

@@ -80,7 +80,7 @@ def _checked_flower(python: str) -> tuple[str, str]:
         )
     if not can_isolate():
         raise UsageError(
-            "Flower is run only where it can reach nothing but loopback, which needs the programs unshare and "
-            "ip, and a system that lets this user make namespaces"
+            "Flower is run only where it can reach nothing but loopback, which needs the programs "
+            "unshare and ip, and a system that lets this user make namespaces"
         )
     return str(Path(found).absolute()), asked.stdout.strip()  # resolving would leave the environment
