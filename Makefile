@@ -11,7 +11,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[coordinator,data,tflite,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[coordinator,data,ray,tflite,dev]"
 	touch $@
 
 demo: install

@@ -1,7 +1,7 @@
 """Where a run's heavy arithmetic is done: here on the processor, or in `coordinator.batched` on a GPU."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from learn.layout import Array, Floats, Labels, Namespace
 from learn.learner import Learner
 from learn.mask import Mask
 
+Job = Callable[[], object]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -29,6 +30,10 @@ class Accelerator:
     def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterable[Result]:
         """As `map`. A GPU runs side by side what these calls ask of its learners."""
         return map(function, items)
+
+    def deferring(self, defer: Callable[[Job], None]) -> Callable[[Hashable, Job], None]:
+        """The same for jobs that come one by one, each with its owner, whose jobs must not overlap."""
+        return lambda owner, job: defer(job)
 
     def put(self, array: NDArray[Any]) -> Array:
         """For `xp` to work on. It may share the array's memory."""

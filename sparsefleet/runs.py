@@ -2,13 +2,13 @@
 
 import contextlib
 import logging
-import os
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from coordinator import run, run_folder
+from coordinator.accelerator import using
 from coordinator.monitoring.monitor import OnStatus
 from coordinator.report import Report
 from coordinator.roster import Expected
@@ -17,6 +17,7 @@ from replay.dataset import Dataset
 from replay.shard import Shard
 from replay.sources import GENERATED
 from sparsefleet import children, worker
+from sparsefleet.accelerating import Kind, Placement, check_kind, place
 from sparsefleet.cluster.address import check_address
 from sparsefleet.cluster.simulation import RaySimulation
 from sparsefleet.connecting import Boards, given_broker, start_broker, switchboard_on
@@ -47,6 +48,7 @@ def simulate(
     login: PathLike | None = None,
     insecure: bool = False,
     port: int = 0,
+    accelerator: Kind = "auto",
     resume: bool = False,
     http: str | Dashboard | None = None,
     on_status: OnStatus | None = None,
@@ -60,6 +62,9 @@ def simulate(
     launch.recipe_for(None)  # a mistake in it should show before anything starts
     if ray is not None:
         check_address(ray)
+        if accelerator not in ("auto", "cpu"):
+            raise UsageError("devices on a Ray cluster train on its processors: leave out --accelerator")
+    check_kind(accelerator)
     with contextlib.ExitStack() as stack:
         # It starts while the data loads.
         connect = start_broker(stack, given, port) if link == "mqtt" and not ray else None
@@ -74,6 +79,9 @@ def simulate(
             names = [shard.name for shard in dataset.shards]
             states = launch.folder.resolve() / "devices"
             expected = Expected(len(names), names, simulated=True)
+            trainers = sum(not shard.evaluation_only for shard in dataset.shards)
+            placement = place("cpu" if ray else accelerator, store, trainers)
+            stack.enter_context(using(placement.open()))
             # Topics of its own keep a simulation away from other runs and real boards on a shared broker.
             own_prefix = secrets.token_hex(3) if broker else None
             if ray:
@@ -83,12 +91,12 @@ def simulate(
                 return run.write_report(store, launch.folder)
             if connect is None:
                 network: Network = MemoryNetwork()
-                worker.host(dataset.shards, states, network, Topics())
+                worker.host(dataset.shards, states, network, Topics(), placement.open())
                 switchboard = switchboard_on(network, Topics(), store.setup().recipe)
             else:
                 network, address = connect(own_prefix)
                 switchboard = switchboard_on(network, address.topics, store.setup().recipe)
-                _start_workers(stack, dataset.shards, workers, states, network, address)
+                _start_workers(stack, dataset.shards, workers, states, network, address, placement)
             del dataset
             launch.train(store, switchboard, expected, monitor)
         return run.write_report(store, launch.folder)
@@ -107,6 +115,7 @@ def coordinate(
     login: PathLike | None = None,
     insecure: bool = False,
     port: int = 1883,
+    accelerator: Kind = "auto",
     resume: bool = False,
     http: str | Dashboard | None = None,
     on_status: OnStatus | None = None,
@@ -114,6 +123,7 @@ def coordinate(
     """Runs the coordinator for devices that connect by themselves. `wait_for` defaults to all of `fleet`."""
     launch = Launch(out, recipe, settings, strategy, resume)
     dashboard = as_dashboard(http, insecure)
+    check_kind(accelerator)
     loaded = launch.load_task(task)
     launch.prepare_for_boards(loaded)
     boards = Boards(fleet, broker, login, insecure, port)
@@ -127,6 +137,7 @@ def coordinate(
         store = stack.enter_context(launch.claim(loaded, described, synthetic=loaded.name in GENERATED))
         if not run.is_finished(store):
             monitor = stack.enter_context(watched(launch.folder, dashboard, on_status, boards.access))
+            stack.enter_context(using(place(accelerator, store, simulated_devices=0).open()))
             if boards.access:
                 store.set_facts(fleet=boards.access.folder.current().name)
             launch.train(store, boards.connect(stack, store.setup().recipe, expected), expected, monitor)
@@ -140,9 +151,11 @@ def _start_workers(
     states: Path,
     network: Network,
     address: Address,
+    placement: Placement,
 ) -> None:
-    count = min(workers or os.cpu_count() or 1, len(shards))
+    count = min(workers or placement.workers, len(shards))
     for first in range(count):
         process = stack.enter_context(children.child("sparsefleet.worker"))
-        hosting = worker.Hosting(address, str(states), [shard.to_bytes() for shard in shards[first::count]])
+        own = [shard.to_bytes() for shard in shards[first::count]]
+        hosting = worker.Hosting(address, str(states), own, placement)
         children.watch(process, "a device worker", network, hosting.to_input())

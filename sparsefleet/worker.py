@@ -8,14 +8,19 @@ import os
 import sys
 import threading
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
+from coordinator.accelerator import PROCESSOR, Accelerator
+from coordinator.errors import RunError
 from edge_client.agent import Agent
 from edge_client.device import Device
 from edge_client.state import StateFolder
+from learn.learner import Learners
 from replay.shard import Shard
+from sparsefleet.accelerating import Placement
 from wire.address import Address, Topics
 from wire.errors import LinkError
 from wire.mqtt import MqttNetwork
@@ -29,21 +34,26 @@ class Hosting(msgspec.Struct):
     address: Address
     state: str
     shards: list[bytes]
+    placement: Placement = Placement()
 
     def to_input(self) -> bytes:
         body = msgspec.msgpack.encode(self)
         return len(body).to_bytes(_LENGTH_BYTES, "big") + body
 
 
-def simulated_device(shard: Shard, state: Path) -> Device:
-    return Device(shard.name, lambda task, name: shard, StateFolder(state / shard.name), simulated=True)
+def simulated_device(shard: Shard, state: Path, learners: Learners | None = None) -> Device:
+    folder = StateFolder(state / shard.name)
+    return Device(shard.name, lambda task, name: shard, folder, learners=learners, simulated=True)
 
 
-def host(shards: Iterable[Shard], state: Path, network: Network, topics: Topics) -> None:
+def host(
+    shards: Iterable[Shard], state: Path, network: Network, topics: Topics, on: Accelerator = PROCESSOR
+) -> None:
     # The coordinator reports for the whole fleet.
     logging.getLogger("sparsefleet.device").disabled = True
+    defer = on.deferring(network.defer)
     for shard in shards:
-        Agent(simulated_device(shard, state), network, topics)
+        Agent(simulated_device(shard, state, on.learner), network, topics, defer=partial(defer, shard.name))
 
 
 def _exit_with_parent() -> None:
@@ -59,13 +69,14 @@ def _main() -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     hosting = msgspec.msgpack.decode(body, type=Hosting)
     network = MqttNetwork(hosting.address, _PATIENCE_SECONDS)
-    host(map(Shard.from_bytes, hosting.shards), Path(hosting.state), network, hosting.address.topics)
-    del body, hosting
+    shards = map(Shard.from_bytes, hosting.shards)
+    host(shards, Path(hosting.state), network, hosting.address.topics, hosting.placement.open())
+    del body, hosting, shards
     network.start()
     try:
         while True:
             network.work(None)
-    except LinkError as error:
+    except (LinkError, RunError) as error:
         sys.exit(f"error: {error}")
 
 

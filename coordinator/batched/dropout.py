@@ -45,7 +45,7 @@ class DropoutMasks:
 
     def _skip(self, generator: np.random.Generator, batch: int) -> list[int]:
         whole: Any = generator.bit_generator.state
-        own, numbers = whole["state"], []
+        own, numbers = whole["state"], list[int]()
         for dropout in self._dropouts:
             stride = ((_MULTIPLIER - 1) * own["state"] + own["inc"]) % _MODULUS
             numbers += stride, own["state"]
@@ -64,7 +64,8 @@ class DropoutMasks:
         wrapped = 63 - turn  # and one more, since a shift by 64 is undefined
         draws = (folded >> turn) & ~(-2 << wrapped) | (folded << wrapped << 1)
         units = draws.view(torch.int16)[:, : shape.numel()].int() & 0xFFFF
-        return (units >= threshold(dropout)).reshape(-1, *shape).float() * (1 / (1 - dropout.rate))
+        kept: Tensor = units >= threshold(dropout)
+        return kept.reshape(-1, *shape).float() * (1 / (1 - dropout.rate))
 
 
 def _digits(numbers: Sequence[int]) -> NDArray[np.float64]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from greenlet import getcurrent, greenlet
 
-from wire.network import Job
+from coordinator.accelerator import Job
 
 Call = Callable[[Any], list[Any]]  # from a list of items to their results
 
@@ -76,7 +76,7 @@ class Lockstep:
                 request.job.switch()
 
 
-def deferrer(lockstep: Lockstep, defer: Callable[[Job], None]) -> Callable[[Job, Hashable], None]:
+def deferrer(lockstep: Lockstep, defer: Callable[[Job], None]) -> Callable[[Hashable, Job], None]:
     """Defers jobs to run in lockstep. Lanes wait to fill for as long as further jobs are queued."""
     latest = 0
 
@@ -85,6 +85,6 @@ def deferrer(lockstep: Lockstep, defer: Callable[[Job], None]) -> Callable[[Job,
         number = latest = latest + 1
         lockstep.start(job, owner)
         if not lockstep.is_idle:
-            defer(lambda: number == latest and lockstep.finish())
+            defer(lambda: lockstep.finish() if number == latest else None)
 
-    return lambda job, owner: defer(lambda: start(job, owner))
+    return lambda owner, job: defer(lambda: start(job, owner))

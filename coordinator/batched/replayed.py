@@ -1,5 +1,6 @@
 """On a GPU, launching a step's hundreds of small kernels takes longer than running them."""
 
+import gc
 from collections.abc import Callable
 
 import torch
@@ -24,6 +25,7 @@ class Replayed:
         if self._graph is None:
             self._inputs = [one.to(self._device, copy=True) for one in inputs]
             self._function(*self._inputs)  # libraries start up, which cannot be recorded
+            gc.collect()  # or an old graph could be freed during the recording, which would break it
             self._graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(self._graph):
                 self._results = self._function(*self._inputs)

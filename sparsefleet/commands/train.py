@@ -57,6 +57,15 @@ def add_ray_option(parser: argparse.ArgumentParser, what: str) -> None:
     parser.add_argument("--ray", metavar="ADDRESS", help=f"place {what} on a Ray cluster: HOST:PORT, or auto")
 
 
+def add_accelerator_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--accelerator",
+        choices=["auto", "cpu", "cuda", "torch-cpu"],
+        default="auto",
+        help="auto takes a GPU where it pays; torch-cpu checks the GPU's code without one",
+    )
+
+
 def add_board_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--wait-for",
@@ -79,6 +88,7 @@ def _add_run_options(parser: argparse.ArgumentParser, default_port: int) -> None
     parser.add_argument(
         "--resume", action="store_true", help="continue the run in --out, or with more rounds extend it"
     )
+    add_accelerator_option(parser)
     add_link_options(parser, default_port)
     add_dashboard_options(parser, default=None)
 
@@ -110,7 +120,8 @@ def recipe_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _run_options(args: argparse.Namespace) -> dict[str, Any]:
-    shared = {name: getattr(args, name) for name in ("out", "resume", "broker", "login", "insecure", "port")}
+    names = ("out", "resume", "accelerator", "broker", "login", "insecure", "port")
+    shared = {name: getattr(args, name) for name in names}
     return {**shared, **recipe_options(args), "http": given_dashboard(args)}
 
 
