@@ -76,5 +76,11 @@ def update_layer(keep: Bools, score: Vector, mean_gradient: Vector, schedule: Sc
 
 
 def _least(values: Vector, among: Bools, count: int) -> NDArray[np.intp]:
+    """In no order. Of equal values the first are taken."""
     positions = np.flatnonzero(among)
-    return positions[np.argsort(values[positions], kind="stable")[:count]]
+    if not 0 < count < len(positions):
+        return positions[:count]
+    values = values[positions]
+    largest = np.partition(values, count - 1)[count - 1]
+    below = positions[values < largest]
+    return np.concatenate([below, positions[values == largest][: count - len(below)]])

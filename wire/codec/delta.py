@@ -61,7 +61,8 @@ class Delta(Codec):
         steps = _each_values_step(np.frombuffer(codes, np.uint8), sizes)
         if _is_relative(form, held is not None) and held is not None:
             counts += _counts(held, steps)
-        return (counts * steps).astype(np.float32)
+        steps *= counts
+        return steps.astype(np.float32)
 
     def most_bytes(self, sizes: Sizes) -> int:
         return 1 + len(sizes) + entropy.most_bytes(int(sizes.sum()))
@@ -106,16 +107,23 @@ def _coded_places(chosen: Bools) -> bytes:
 
 def _weakest_first(held: Held) -> NDArray[np.intp]:
     """Pruning takes mostly small weights, so in this order its changes lie close together."""
-    return np.argsort(np.where(held.keep, np.abs(held.weights), np.inf), kind="stable")
+    sizes = np.where(held.keep, np.abs(held.weights), np.inf).astype(np.float32, copy=False)
+    # Positive floats order as their bits do. With the position below them, a quick sort is a stable one.
+    keys = sizes.view(np.int32).astype(np.int64) << 32 | np.arange(len(sizes))
+    keys.sort()
+    return keys & 0xFFFFFFFF
 
 
 def _counts(values: Floats, steps: NDArray[np.float64]) -> NDArray[np.int32]:
-    counts: NDArray[np.int32] = np.clip(np.rint(values / steps), -_MOST_STEPS, _MOST_STEPS).astype(np.int32)
+    exact = values / steps
+    counts: NDArray[np.int32] = (
+        np.rint(exact, out=exact).clip(-_MOST_STEPS, _MOST_STEPS, exact).astype(np.int32)
+    )
     return counts
 
 
 def _each_values_step(codes: Codes, sizes: Sizes) -> NDArray[np.float64]:
-    return np.repeat(_STEPS[codes], sizes)
+    return _STEPS[codes].repeat(sizes)
 
 
 def _power_codes(exponents: NDArray[np.floating]) -> Codes:

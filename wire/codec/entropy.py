@@ -16,6 +16,7 @@ Naturals = NDArray[np.uint32]
 _ESCAPE = 15  # the half byte of a number that does not fit in one, and follows in four bytes
 _USUAL_HIGH_PART = 2.5  # at most, on average: above it escapes cost more than a raw bit does
 _NO_HEADER = -15
+_HALVES = np.array([divmod(byte, 16) for byte in range(256)], np.uint32).view(np.uint64).ravel()
 
 
 def pack(numbers: Naturals) -> bytes:
@@ -33,7 +34,7 @@ def unpack(data: bytes, count: int) -> Naturals:
         inflater = zlib.decompressobj(_NO_HEADER)
         symbols = inflater.decompress(data[1 + raw_bits * row :], pairs + 4 * count + 1)
         both = np.frombuffer(symbols, np.uint8, pairs)
-        numbers = np.stack([both >> 4, both & 15], axis=1).ravel()[:count].astype(np.uint32)
+        numbers = _HALVES.take(both).view(np.uint32)[:count]
         escaped = np.flatnonzero(numbers == _ESCAPE)
         if raw_bits > 31 or not inflater.eof or inflater.unused_data:
             raise ValueError
@@ -58,7 +59,7 @@ def fold_signs(integers: NDArray[np.int32]) -> Naturals:
 
 
 def unfold_signs(numbers: Naturals) -> NDArray[np.int32]:
-    return (numbers >> 1).astype(np.int32) ^ -(numbers & 1).astype(np.int32)
+    return (numbers >> 1).view(np.int32) ^ -(numbers & 1).view(np.int32)
 
 
 def _packed(numbers: Naturals, raw_bits: int) -> bytes:
