@@ -118,8 +118,8 @@ class Roster:
 
     def readmit(self) -> None:
         self._admit()
-        if self.away:
-            self._call_if_due()
+        if away := self.away:
+            self._call_if_due(sorted(away - self.revoked))
         else:
             self._call_wait = _FIRST_CALL_SECONDS
 
@@ -139,9 +139,12 @@ class Roster:
             ]
         )
 
-    def _call_if_due(self) -> bool:
+    def _call_if_due(self, only: Iterable[str] | None = None) -> bool:
         if due := time.monotonic() >= self._call_at:
-            self._switchboard.call_everyone()
+            if only is None:
+                self._switchboard.call_everyone()
+            else:
+                self._switchboard.call(only)
             self._call_at = time.monotonic() + self._call_wait
             self._call_wait = min(2 * self._call_wait, _LONGEST_CALL_SECONDS)
         return due

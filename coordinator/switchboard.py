@@ -5,7 +5,7 @@ import math
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from coordinator.presence import KeyOf, Presence
@@ -20,9 +20,7 @@ log = logging.getLogger("sparsefleet.coordinator")
 
 _TICK_SECONDS = 0.2
 _TICK_SECONDS_A_LINE = 5e-5  # or looking over a large query's lines would be quadratic in their number
-_MOST_FRAMES_QUEUED = (
-    256  # for the broker. Later requests wait uncut, and so take no memory of their own
-)
+_MOST_FRAMES_QUEUED = 256  # for the broker. Later requests wait uncut, and so take no memory of their own
 _DRAIN_SECONDS = 0.005
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 10.0, 30.0
 _SLACK = 4  # a board gets this many times the longest that it has needed, if that is past the deadline
@@ -95,9 +93,15 @@ class Switchboard:
         self._longest.update(longest)
 
     def call_everyone(self) -> None:
-        self._outbox.append(
-            (self.topics.everyone, Frame(Kind.CALL, self.session, position=PROTOCOL_VERSION).pack())
-        )
+        self._call_on([self.topics.everyone])
+
+    def call(self, devices: Iterable[str]) -> None:
+        """Only these are asked to say hello."""
+        self._call_on(map(self.topics.down, devices))
+
+    def _call_on(self, topics: Iterable[str]) -> None:
+        call = Frame(Kind.CALL, self.session, position=PROTOCOL_VERSION).pack()
+        self._outbox.extend((topic, call) for topic in topics)
         self._flush()
 
     def exchange(self, calls: Mapping[str, Call], on_end: Callable[[str, Line], None]) -> None:
