@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from coordinator.errors import RunError
 from coordinator.recipe import Recipe
 from coordinator.strategies.base import State, Strategy
 from coordinator.strategies.improve import Improved, improve, send_correction
@@ -17,9 +18,20 @@ from coordinator.strategies.queries import together
 from learn.model import Model
 
 _ANYONE_ELSE = ""  # as the first of equally large clusters, its model goes to whoever has none
+# All models are in memory and are stored each round, and the spectral step is cubic in their number.
+_MOST_DEVICES, _MOST_WEIGHTS_TOGETHER = 2000, 2**27
 
 
 class ClusterFl(Strategy):
+    async def start(self, model: Model) -> State:
+        most = min(_MOST_DEVICES, _MOST_WEIGHTS_TOGETHER // model.mask.size)
+        if len(self.devices) > most:
+            raise RunError(
+                f"clusterfl keeps a model for each device, so with this model it takes at most {most:,} "
+                f"devices, not {len(self.devices):,}: use ca-afp or fedchar, which have one for each cluster"
+            )
+        return await super().start(model)
+
     async def place_newcomers(self, state: State) -> State:
         new = [device for device in self.devices if device not in state.cluster_of]
         places = {device: place for place, device in enumerate(new, len(state.models))}
