@@ -59,6 +59,7 @@ def flower_settings(python: str, folder: Path) -> dict[str, str]:
         "RAY_TMPDIR": str(folder),
         "OMP_NUM_THREADS": "1",  # as many clients as cores train at once
         "PATH": os.pathsep.join([str(Path(python).parent), *os.get_exec_path()]),  # it starts its own parts
+        "no_proxy": "*",
         "PYTHONPATH": "",
         "PYTHONUNBUFFERED": "1",
     }

@@ -16,6 +16,7 @@ from sparsefleet.bench.work import RECIPE, SETTINGS, Work
 
 _JOINED = "joined run"
 _RUN = "run"
+_PATIENCE_SECONDS = 120  # all devices start at once, on few cores
 
 
 def our_whole_run(work: Work, folder: Path) -> Figures:
@@ -30,8 +31,10 @@ def our_empty_rounds(work: Work, folder: Path) -> Figures:
     (port,) = free_ports(1)
     brief = msgspec.structs.replace(work, epochs=1)
     coordinator = _coordinator(brief, folder, "--port", port)
-    for name in work.devices:
-        _device(folder, work.token_shards, name, "--id", name, "--broker", f"mqtt://127.0.0.1:{port}")
+    for device in [
+        _device(folder, work.token_shards, name, *_plain_link(name, port)) for name in work.devices
+    ]:
+        device.seconds_until(_JOINED)
     # From one round's end to the next, which takes in the commit to disk between them.
     ends = [
         coordinator.seconds_until(f"{number}/{work.rounds}  training") for number in range(1, work.rounds + 1)
@@ -44,7 +47,7 @@ def our_empty_rounds(work: Work, folder: Path) -> Figures:
 def our_devices(work: Work, folder: Path) -> Figures:
     (port,) = free_ports(1)
     coordinator = _coordinator(work, folder, "--port", port)
-    links = {name: ["--id", name, "--broker", f"mqtt://127.0.0.1:{port}"] for name in work.devices}
+    links = {name: _plain_link(name, port) for name in work.devices}
     return _join_and_train(work, folder, coordinator, links)
 
 
@@ -85,7 +88,11 @@ def _coordinator(work: Work, folder: Path, *link: object) -> Program:
 
 def _device(folder: Path, shards: Path, name: str, *link: str) -> Program:
     own = ["--data", shards / f"{name}{SHARD_SUFFIX}", "--state", f"state/{name}"]
-    return _start(folder, "device", *link, *own)
+    return _start(folder, "device", *link, *own, "--patience", _PATIENCE_SECONDS)
+
+
+def _plain_link(name: str, port: int) -> list[str]:
+    return ["--id", name, "--broker", f"mqtt://127.0.0.1:{port}"]
 
 
 def _run_options(work: Work) -> list[str]:

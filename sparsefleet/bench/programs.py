@@ -10,7 +10,6 @@ from pathlib import Path
 
 from coordinator.errors import RunError
 
-_LONGEST_SILENCE_SECONDS = 600
 _LINES_IN_AN_ERROR = 8
 
 
@@ -18,7 +17,7 @@ class Program:
     """Times count from just before the process is started."""
 
     def __init__(self, *command: object, folder: Path, settings: Mapping[str, str]) -> None:
-        self._name = Path(str(command[0])).name
+        self._name = " ".join(Path(str(word)).name for word in command[:4])
         self._lines: list[tuple[float, str]] = []
         self._changed, self._ended_after = threading.Condition(), 0.0
         self._started = time.perf_counter()
@@ -40,24 +39,20 @@ class Program:
             while not (times := [at for at, line in self._lines if text in line]):
                 if self._ended_after:
                     raise self.failure(f"ended before it said {text!r}")
-                self._wait()
+                self._changed.wait()
         return times[0]
 
     def seconds_until_exit(self) -> float:
         with self._changed:
             while not self._ended_after:
-                self._wait()
+                self._changed.wait()
         if self.process.returncode:
             raise self.failure(f"ended with status {self.process.returncode}")
         return self._ended_after
 
     def failure(self, what: str) -> RunError:
         said = " / ".join(line for _, line in self._lines[-_LINES_IN_AN_ERROR:])
-        return RunError(f"{self._name} {what}: {said}")
-
-    def _wait(self) -> None:
-        if not self._changed.wait(_LONGEST_SILENCE_SECONDS):
-            raise self.failure(f"said nothing for {_LONGEST_SILENCE_SECONDS} s")
+        return RunError(f"`{self._name}` {what}: {said}")
 
     def _listen(self) -> None:
         assert self.process.stdout

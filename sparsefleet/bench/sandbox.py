@@ -5,6 +5,7 @@ ends, and it ends when its standard input closes, so even if its parent is kille
 """
 
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -25,6 +26,7 @@ from sparsefleet.errors import USER_ERRORS
 Figures = dict[str, list[float]]
 Trial = Callable[[Work, Path], Figures]  # a module's function, given an empty folder
 
+_LIMIT_SECONDS, _LIMIT_SECONDS_PER_ROUND = 600, 60
 _NAMESPACES = ["--map-root-user", "--net", "--pid", "--mount-proc", "--fork", "--kill-child"]
 ISOLATED = ["unshare", *_NAMESPACES, "sh", "-c", 'PATH="$PATH:/sbin" ip link set lo up && exec "$@"', "sh"]
 
@@ -40,7 +42,9 @@ def can_isolate() -> bool:
 
 def run_trial(trial: Trial, work: Work) -> Figures:
     """Without namespaces, a process group holds the trial together. That does for our side alone."""
-    with tempfile.TemporaryDirectory(prefix="sf") as folder:  # Ray's sockets need a short path
+    limit = _LIMIT_SECONDS + _LIMIT_SECONDS_PER_ROUND * work.rounds
+    # Ray's sockets need a short path.
+    with tempfile.TemporaryDirectory(prefix="sf", ignore_cleanup_errors=True) as folder:
         arguments = [trial.__module__, trial.__name__, msgspec.json.encode(work).decode(), folder]
         with subprocess.Popen(
             [*(ISOLATED if can_isolate() else ()), sys.executable, "-m", __name__, *arguments],
@@ -51,6 +55,8 @@ def run_trial(trial: Trial, work: Work) -> Figures:
         ) as process:
             assert process.stdin and process.stdout
             try:
+                if not select.select([process.stdout], [], [], limit)[0]:
+                    raise RunError(f"the trial {trial.__name__} was given up after {limit} s")
                 line = process.stdout.readline()
             finally:
                 process.stdin.close()

@@ -58,7 +58,7 @@ def _beside_torch(bursts: int) -> Iterator[Row]:
 
 def _alone(bursts: int) -> Iterator[Row]:
     graph = sample_graph()
-    weights = np.random.default_rng(0).standard_normal(graph.layout.size, np.float32) / 20
+    weights = np.random.default_rng(0).normal(0, 0.05, graph.layout.size).astype(np.float32)
     for case in _CASES:
         if case.model == "paper-cnn":
             (ours,) = median_milliseconds([_our_step(graph, weights, case.pruned)], bursts, time.thread_time)

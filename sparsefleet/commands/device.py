@@ -140,7 +140,6 @@ def _serve(args: argparse.Namespace) -> None:
     from edge_client.memory_limit import limit_memory
     from edge_client.secure.policy import NO_BUNDLE, Policy
     from edge_client.state import StateFolder
-    from sparsefleet.board import live_process
     from wire.mqtt import KEEP_ALIVE_SECONDS, MqttNetwork
 
     name, address, bundle = device_connection(args)
@@ -156,7 +155,11 @@ def _serve(args: argparse.Namespace) -> None:
         if settings or key:
             log.info("waiting for the fleet's broker at %s", address)
         settle(state)
-        live = stack.enter_context(live_process(settings)) if settings else None
+        live = None
+        if settings:
+            from sparsefleet.board import live_process  # a device that only trains joins sooner without it
+
+            live = stack.enter_context(live_process(settings))
         limit_memory(args.memory)
         patience = math.inf if settings else args.patience or (math.inf if key else _PATIENCE)
         network = MqttNetwork(address, patience, args.keep_alive or KEEP_ALIVE_SECONDS)
