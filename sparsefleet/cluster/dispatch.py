@@ -18,12 +18,10 @@ from replay.task import Task
 from sparsefleet.cluster import parcel, software
 from sparsefleet.cluster.driver import Tell
 from sparsefleet.cluster.files import write_folder
-from sparsefleet.cluster.joining import cpus, fetch, join
+from sparsefleet.cluster.joining import REPLACEMENT_SECONDS, cpus, fetch, join
 from sparsefleet.errors import USER_ERRORS
 from sparsefleet.launch import Launch
 from sparsefleet.reproduce.jobs import Job
-
-_FIRST_WAIT_SECONDS, _LATER_WAIT_SECONDS = 5, 120  # for a CPU; a lost node may be replaced
 
 _carry_out = ray.remote(num_cpus=1, max_retries=3)(parcel.carry_out)
 
@@ -34,12 +32,12 @@ def work(order: tuple[str, Path, dict[int, Job], int | None], tell: Tell) -> Non
     os.chdir(working_folder)  # the jobs' paths are the user's
     sources.keep_published_sets_in_memory()
     wanted = software.installed("torch", "scipy")
-    join(cluster, wanted, _FIRST_WAIT_SECONDS)
+    join(cluster, wanted)
     waiting, running, had_cpus_at = deque(jobs), dict[Any, int](), time.monotonic()
     while waiting or running:
         if total := cpus():
             had_cpus_at = time.monotonic()
-        elif time.monotonic() > had_cpus_at + _LATER_WAIT_SECONDS:
+        elif time.monotonic() > had_cpus_at + REPLACEMENT_SECONDS:
             raise RunError("the Ray cluster has lost all its CPUs; the same command continues the sweep")
         while waiting and len(running) < (at_once or total):
             position = waiting.popleft()
@@ -54,7 +52,9 @@ def work(order: tuple[str, Path, dict[int, Job], int | None], tell: Tell) -> Non
 
 
 def _send(job: Job, wanted: software.Software) -> Any:
-    keys, options = job.keys, job.options
+    keys, options = job.keys, job.options | {"accelerator": "cpu"}
+    if options["link"] == "mqtt":
+        options["workers"] = options["workers"] or 1  # a run has one CPU of its node
     seed = keys.seed if job.data in sources.GENERATED else 0  # so that the seeds share one copy of real data
     dealing = options["devices"], options["hold_out"]
     task, dataset = _dataset(job.data, job.task, keys.features, *dealing, seed)

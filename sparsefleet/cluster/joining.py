@@ -15,14 +15,19 @@ from sparsefleet.cluster.software import Software
 
 _JOIN_SECONDS = 20
 _PROBE_SECONDS = 120
+_RELEASE_SECONDS = 5
+REPLACEMENT_SECONDS = 120  # for a new node, once a cluster has lost its last CPU
 
 
-def join(address: str, wanted: Software, wait_seconds: float) -> int:
-    """Returns the number of free CPUs, for which it waits so long."""
+def join(address: str, wanted: Software, held_before: int = 0) -> int:
+    """Returns the number of free CPUs. Those `held_before`, by a driver just ended, return slowly."""
     _connect(address)
-    give_up_at = time.monotonic() + wait_seconds
-    while not (free := int(ray.available_resources().get("CPU", 0))):
-        if time.monotonic() > give_up_at:
+    started = time.monotonic()
+    while (free := int(ray.available_resources().get("CPU", 0))) < max(min(held_before, cpus()), 1):
+        waited = time.monotonic() - started
+        if free and waited > _RELEASE_SECONDS:
+            break
+        if waited > (REPLACEMENT_SECONDS if held_before else _RELEASE_SECONDS):
             raise RunError(f"the Ray cluster at {address} has no free CPU, of {cpus()} in all")
         time.sleep(0.2)
     _probe_nodes(wanted)

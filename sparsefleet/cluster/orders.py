@@ -11,8 +11,8 @@ from wire.address import Address
 
 class Hosting(NamedTuple):
     cluster: str
-    wait_seconds: float  # for a free CPU
     workers: int | None
+    workers_before: int  # until one was lost
     broker: Address
     states: Path
     shards: Sequence[Shard]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import ray
-from ray.exceptions import RayActorError
+from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from coordinator.errors import RunError
 from edge_client.agent import Agent
@@ -37,7 +37,9 @@ class _Worker:
     def call(self, method: str, *arguments: object) -> Any:
         try:
             return fetch(getattr(self._actor, method).remote(*arguments))
-        except (RayActorError, ray.exceptions.OutOfMemoryError):
+        except RayTaskError:
+            raise
+        except RayError:  # also when a large answer was lost with its node
             raise WorkerLost(f"lost a device worker on Ray node {self.node}") from None
 
 
@@ -57,9 +59,9 @@ class _RemoteDevice(Device):
 def work(hosting: Hosting, tell: Tell) -> None:
     logging.getLogger("sparsefleet.device").disabled = True
     wanted = software.installed()
-    free = join(hosting.cluster, wanted, hosting.wait_seconds)
+    free = join(hosting.cluster, wanted, hosting.workers_before)
     workers = _started(min(hosting.workers or free, free, len(hosting.shards)), wanted)
-    tell(f"Ray: {len(workers)} device workers on {', '.join(sorted({one.node for one in workers}))}")
+    tell([worker.node for worker in workers])
     for first, worker in enumerate(workers):
         shards = hosting.shards[first :: len(workers)]
         threading.Thread(target=_relay, args=(hosting, shards, worker), daemon=True).start()

@@ -21,7 +21,6 @@ from wire.network import Network
 log = logging.getLogger("sparsefleet.coordinator")
 
 _MOST_LOSSES_IN_A_ROUND = 3
-_FIRST_WAIT_SECONDS, _LATER_WAIT_SECONDS = 5, 120  # for a free CPU; a lost node may be replaced
 
 
 @dataclass(frozen=True)
@@ -37,15 +36,16 @@ class RaySimulation:
     ) -> None:
         """After a loss it goes on as `--resume` would. Going on with a quorum would change the model."""
         losses: Counter[int | None] = Counter()
+        nodes: list[str] = []  # of each worker
         while True:
             with contextlib.ExitStack() as stack:
                 network, address = start_broker(stack, self.broker, self.port)(self.prefix)
                 switchboard = switchboard_on(network, address.topics, store.setup().recipe)
-                wait = _LATER_WAIT_SECONDS if losses else _FIRST_WAIT_SECONDS
-                hosting = Hosting(self.cluster, wait, self.workers, address, states, shards)
+                hosting = Hosting(self.cluster, self.workers, len(nodes), address, states, shards)
                 try:
                     hear = stack.enter_context(ray_driver("sparsefleet.cluster.relay", hosting))
-                    log.info("%s", hear())
+                    nodes = hear()
+                    log.info("Ray: %d device workers on %s", len(nodes), ", ".join(sorted(set(nodes))))
                     threading.Thread(target=_watch, args=(hear, network), daemon=True).start()
                     return train(switchboard)
                 except WorkerLost as loss:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sparsefleet.commands.options import Commands, whole_number
-from sparsefleet.commands.train import add_dealing_options, add_ray_option
+from sparsefleet.commands.train import add_accelerator_option, add_dealing_options, add_ray_option
 from sparsefleet.errors import UsageError, require_extra
 
 
@@ -45,6 +45,7 @@ def register(commands: Commands) -> None:
         "--link", choices=["mqtt", "memory"], default="memory", help="mqtt: a broker for each run (memory)"
     )
     parser.add_argument("--workers", type=whole_number(1, 1024), metavar="N", help="of each run, under mqtt")
+    add_accelerator_option(parser)
     add_ray_option(parser, "the runs")
     parser.set_defaults(run=_reproduce)
 
@@ -71,6 +72,7 @@ def _reproduce(args: argparse.Namespace) -> int:
     table = sweep(
         out,
         tasks=args.task,
+        accelerator=args.accelerator,
         settings=parse_overrides(args.set),
         vary=parse_sweeps(args.sweep),
         **{name: getattr(args, name) for name in names},

@@ -17,7 +17,7 @@ from sparsefleet.recipes import load_recipe
 from sparsefleet.runs import simulate
 
 _LONGEST_NAME = 100
-_TRANSPORT = ("link", "workers")  # they change the bytes on the wire, but never the model
+DEALING = ("devices", "hold_out")  # options of `simulate` that can be swept as recipe keys are
 
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):
@@ -35,7 +35,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def is_dealt_anew(self) -> bool:
-        return any(value for option, value in self.options.items() if option not in _TRANSPORT)
+        return any(self.options.get(option) for option in DEALING)
 
     @property
     def title(self) -> str:
@@ -55,7 +55,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
             for name in (self.data, self.task, self.recipe, keys["calibration_data"], start, *code)
             if name
         ]
-        digest = hashlib.sha256(msgspec.json.encode([inputs, chosen, self.options], order="sorted"))
+        options = dict(self.options)
+        if options.get("accelerator") in ("auto", "cpu"):  # the others round otherwise
+            del options["accelerator"]
+        digest = hashlib.sha256(msgspec.json.encode([inputs, chosen, options], order="sorted"))
         name = re.sub(r"[^A-Za-z0-9=.-]+", "_", self.title).lstrip(".-")[:_LONGEST_NAME]
         return Path(self.out, f"{name}_{digest.hexdigest()[:8]}")
 

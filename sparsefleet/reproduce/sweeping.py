@@ -14,17 +14,16 @@ from replay.durable import write_atomically
 from replay.folder_lock import exclusive
 from replay.sources import locate
 from replay.task import load_task
+from sparsefleet.accelerating import Kind, check_kind
 from sparsefleet.cluster.address import check_address
 from sparsefleet.errors import UsageError, require_extra
 from sparsefleet.launch import PathLike, Settings
-from sparsefleet.reproduce.jobs import Job
+from sparsefleet.reproduce.jobs import DEALING, Job
 from sparsefleet.reproduce.papers import load_paper
 from sparsefleet.reproduce.table import Table
 from sparsefleet.reproduce.workers import cores, run_jobs
 
 log = logging.getLogger("sparsefleet")
-
-_DEALING = ("devices", "hold_out")  # options of `simulate` that can be swept as recipe keys are
 
 
 def sweep(
@@ -42,6 +41,7 @@ def sweep(
     hold_out: int = 0,
     link: Literal["mqtt", "memory"] = "memory",
     workers: int | None = None,
+    accelerator: Kind = "auto",
     ray: str | None = None,
 ) -> Table:
     """Every combination is one audited `simulate` under `out`. The same call again goes on where it stopped.
@@ -52,6 +52,9 @@ def sweep(
     require_extra("coordinator")
     if ray is not None:
         check_address(ray)
+        if accelerator not in ("auto", "cpu"):
+            raise UsageError("runs on a Ray cluster train on its processors: leave out --accelerator")
+    check_kind(accelerator)
     folder, settings, vary = Path(out).expanduser(), dict(settings or {}), dict(vary or {})
     recipes, data, tasks = _names(recipes), _names(data), _names(tasks)
     seeds = _seeds(seeds, settings, vary)
@@ -66,14 +69,15 @@ def sweep(
         raise UsageError("name a paper (covfedavg or ca-afp), or give --data for a sweep of your own")
 
     options = {"devices": devices, "hold_out": hold_out, "link": link, "workers": workers}
+    options["accelerator"] = accelerator
     planned = [
         Job(
             out=str(folder),
             data=path,
             task=task,
             recipe=recipe,
-            settings=settings | {key: value for key, value in swept.items() if key not in _DEALING} | seed,
-            options=options | {key: swept[key] for key in _DEALING if key in swept},
+            settings=settings | {key: value for key, value in swept.items() if key not in DEALING} | seed,
+            options=options | {key: swept[key] for key in DEALING if key in swept},
             swept=swept,
         )
         for path, task in sources  # outermost, so that a worker reads each data set once
@@ -116,7 +120,7 @@ def _combinations(vary: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     for key, values in vary.items():
         if isinstance(values, str) or not values:
             raise UsageError(f"a sweep of {key} needs a list of one value or more")
-        if key in _DEALING and not all(type(value) is int and value >= 0 for value in values):
+        if key in DEALING and not all(type(value) is int and value >= 0 for value in values):
             raise UsageError(f"a sweep of {key} takes whole numbers")
     return [dict(zip(vary, values, strict=True)) for values in product(*vary.values())]
 

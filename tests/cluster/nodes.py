@@ -47,8 +47,7 @@ class Node:
         subprocess.run([*self.inside(), "sh", "-ec", script], check=True)
 
     def start_ray(self, *options):
-        # Without ORT_DISABLE_TELEMETRY, which its workers must get from the driver.
-        ray = ["env", "-u", "ORT_DISABLE_TELEMETRY", "RAY_USAGE_STATS_ENABLED=0"]
+        ray = ["env", "RAY_USAGE_STATS_ENABLED=0"]
         ray += [sys.executable, "-m", "ray.scripts.scripts", "start", f"--node-ip-address={self.ip}"]
         ray += ["--num-cpus=1", "--num-gpus=0", "--object-store-memory=200000000", *options]
         with self._log.open("ab") as log:
@@ -86,8 +85,13 @@ class Cluster:
         )
         self.head.start_ray("--head", "--include-dashboard=false", "--disable-usage-stats")
 
-    def add_node(self, hidden=(), before="true"):
-        node = self._node([*hidden, self._private], before)
+    def add_node(self, before="true"):
+        node = self.add_machine(before)
+        node.start_ray(f"--address={HEAD}")
+        return node
+
+    def add_machine(self, before="true"):
+        node = self._node([self._private], before)
         wire = f"to{self._count}"
         ends = [wire, "netns", str(self.head.pid), "type", "veth", "peer", "eth0", "netns", str(node.pid)]
         subprocess.run(
@@ -95,7 +99,6 @@ class Cluster:
         )
         self.head.shell(f"ip link set {wire} master lan up")
         node.shell(f"ip address add {node.ip}/24 dev eth0; ip link set eth0 up")
-        node.start_ray(f"--address={HEAD}")
         return node
 
     def _node(self, hidden=(), before="true"):

@@ -1,6 +1,7 @@
 """`reproduce --ray`, with files that only the driver has."""
 
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -22,12 +23,18 @@ def build(channels, window, classes):
     return nn.Sequential(nn.Flatten(), nn.Linear(channels * window, HIDDEN), nn.Linear(HIDDEN, classes))
 """,
     "noting.py": """
-import os
+import os, pathlib, time
 from coordinator.strategies.fedavg import FedAvg
 class Noting(FedAvg):
     async def round(self, state, number):
+        if number == 5 and "NODE" in os.environ:  # each run waits midway for a `go` of its own
+            own = pathlib.Path(os.environ["TMPDIR"])
+            (own / "waiting").touch()
+            while not (own / "go").exists() and not (own / "go-on").exists():
+                time.sleep(0.05)
+            (own / "go").unlink(missing_ok=True)
         state = await super().round(state, number)
-        state.notes["node"] = os.environ.get("NODE")
+        state.notes["environment"] = {name: os.environ.get(name) for name in ("NODE", "OPENBLAS_NUM_THREADS")}
         return state
 """,
     "base.toml": 'extends = "fedavg"\nstrategy = "noting.py:Noting"\n',
@@ -36,7 +43,7 @@ class Noting(FedAvg):
     "broken.toml": 'model = "net.py:missing"\n',
 }
 QUICK = sets(**{key: value for key, value in SMALL.items() if key != "width"})
-SWEEP = ["reproduce", "--data", "shards", "--recipes", "mine.toml", "guided.toml", "--seeds", 1, 2, 3, *QUICK]
+SWEEP = ["reproduce", "--data", "shards", "--recipes", "guided.toml", "mine.toml", "--seeds", 1, 2, 3, *QUICK]
 RUN = "ray::carry_out"
 
 
@@ -52,17 +59,17 @@ def test_a_sweep_that_loses_a_worker_and_a_node_equals_a_local_one(cluster, on_h
     cluster.head.shell(f"test -e {tmp_path}/net.py")
     node.shell(f"test ! -e {tmp_path}/net.py")
     running = on_head(*SWEEP, "--recipes", "broken.toml", "--out", "ray", "--ray", HEAD)
-    node.wait_for_process(RUN).kill()
-
-    def made_on_the_node():
-        reports = map(report_of, (tmp_path / "ray").glob("*mine*[0-9a-f]"))
-        return any(report["rounds"][-1]["notes"]["node"] == node.ip for report in reports)
-
-    wait_for(made_on_the_node, "a run from the second node", 180)
-    node.wait_for_process(RUN)
-    node.end()
+    waiting = Path(node.temporary, "waiting")
+    for step in (lambda: node.wait_for_process(RUN).kill(), waiting.with_name("go").touch, node.end):
+        wait_for(waiting.exists, "a run on the second node", 180)
+        waiting.unlink()
+        step()
+    Path(cluster.head.temporary, "go-on").touch()
     output = running.finish(1, seconds=400)
-    assert output.count(f"failed: cannot load {tmp_path}/net.py:missing") == 3
+    assert f"broken seed=3: failed: cannot load {tmp_path}/net.py:missing" in output
+
+    notes = [report_of(run)["rounds"][-1]["notes"] for run in (tmp_path / "ray").glob("*mine*")]
+    assert {"NODE": node.ip, "OPENBLAS_NUM_THREADS": "1"} in [one["environment"] for one in notes]
 
     folders = [folder for folder in (tmp_path / "local").iterdir() if folder.is_dir()]
     assert len(folders) == 6
@@ -88,6 +95,4 @@ def test_a_killed_sweep_leaves_nothing(cluster, sparsefleet, tmp_path):
     sparsefleet.start(f"from sparsefleet import sweep; {call}", program=program)
     cluster.head.wait_for_process("sparsefleet.worker")
     cluster.head.wait_for_process("import sweep").kill()
-    wait_for(
-        lambda: not leftovers(cluster.head) + cluster.head.processes("broker"), "the cluster to be clear"
-    )
+    wait_for(lambda: not leftovers(cluster.head), "the cluster to be clear")

@@ -2,13 +2,14 @@
 
 import os
 import signal
+import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
 
 from coordinator.audit import audit
 from edge_client.state import StateFolder
-from sparsefleet.cluster.driver import ENVIRONMENT
 from tests.cluster.nodes import HEAD
 from tests.conftest import ROOT
 from tests.support.brokers import wait_for
@@ -46,7 +47,8 @@ def personal_models(folder):
 
 
 def leftovers(*nodes):
-    workers = [one for node in nodes for one in node.processes("ray::") + node.processes("sparsefleet.")]
+    titles = (WORKER, "ray::carry_out", "-m sparsefleet", "-m coordinator")
+    workers = [one for node in nodes for title in titles for one in node.processes(title)]
     return workers + [path for node in nodes for path in Path(node.temporary).glob("sparsefleet-*")]
 
 
@@ -98,10 +100,6 @@ def test_a_stopped_driver_leaves_nothing_and_resumes(cluster, on_head, tmp_path)
 def test_a_run_is_private_and_a_full_cluster_is_refused(cluster, on_head):
     running = on_head(*SIMULATE, *sets(rounds=5000, width=8), "--out", "run", "--ray", "auto")
     running.wait_for_output("2/5000")
-    for title in (WORKER, "sparsefleet.cluster.relay"):
-        process = cluster.head.wait_for_process(title)
-        if title == WORKER:
-            assert process.environ().items() >= ENVIRONMENT.items()
     broker = cluster.head.wait_for_process("coordinator.broker")
     sockets = [line.split() for line in Path(f"/proc/{broker.pid}/net/tcp").read_text().splitlines()[1:]]
     own = {str(link.readlink()) for link in Path(f"/proc/{broker.pid}/fd").iterdir()}
@@ -117,9 +115,18 @@ def refusal(on_head, *options):
     return last
 
 
-def test_unfit_nodes_and_addresses_get_one_line(cluster, on_head, sparsefleet, tmp_path):
+def test_unfit_nodes_and_addresses_get_one_line(cluster, on_head):
     assert "Connection refused" in refusal(on_head, "--ray", "10.77.0.1:1")
     node = cluster.add_node(before=f"mount --bind /dev/null {ROOT}/learn/mask.py")
     assert "Ray node 10.77.0.2 has sparsefleet 0.1.0 (code " in refusal(on_head)
     node.shell(f"mount -t tmpfs none {ROOT}/sparsefleet")
+    for editable_install in Path(sysconfig.get_path("purelib")).glob("*sparsefleet*.pth"):
+        node.shell(f"mount --bind /dev/null {editable_install}")
     assert "Ray node 10.77.0.2 lacks sparsefleet" in refusal(on_head)
+
+
+def test_a_driver_that_is_no_node_is_told_how_to_become_one(cluster, sparsefleet):
+    program = [*cluster.add_machine().inside(), sys.executable, "-m", "sparsefleet"]
+    output = sparsefleet(*SIMULATE, "--out", "/dev/shm/run", program=program, status=1)
+    assert len(output.splitlines()) == 2
+    assert "ray start --address" in output

@@ -22,7 +22,7 @@ QUICK = {"data": ["support-shift"], "settings": {"rounds": 1, "epochs": 1}}
 
 @pytest.fixture
 def in_this_process(monkeypatch):
-    monkeypatch.setattr(sweeping, "run_jobs", lambda jobs, _: enumerate(map(run_job, jobs)))
+    monkeypatch.setattr(sweeping, "run_jobs", lambda jobs, *_: enumerate(map(run_job, jobs)))
 
 
 def read_csv(path):
