@@ -25,7 +25,7 @@ def deal(shards: list[Shard], devices: int | None, hold_out: int) -> list[Shard]
     # A hash picks the same subjects in every run and version, and a larger hold-out includes a smaller one.
     held = sorted(subjects, key=lambda shard: hashlib.sha256(shard.name.encode()).digest())[:hold_out]
     evaluating += [replace(shard, held_out=True) for shard in held]
-    training = [shard for shard in subjects if shard not in held]
+    training = sorted(set(subjects) - set(held), key=lambda shard: shard.name)
 
     if devices is not None and devices > len(training):
         raise DataError(

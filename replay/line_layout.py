@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replay.errors import DataError
-from replay.names import LABEL_KEYS, TIME_KEYS, Column, find_channel, find_role, read_column
+from replay.names import LABEL_KEYS, TIME_KEYS, Column, columns_of, find_role, read_column
 from replay.task import Task
 from replay.units import factor
 
@@ -71,7 +71,7 @@ def names_a_column(names: list[str], task: Task) -> bool:
 
 def header_layout(names: list[str], task: Task) -> Layout:
     columns = [read_column(name) for name in names]
-    channels = [find_channel(columns, channel, task.channels) for channel in task.channels]
+    channels = columns_of(columns, task.channels, task.channels)
     others = [column for column in columns if column not in channels]
     time, label = find_role(others, TIME_KEYS), find_role(others, LABEL_KEYS)
     positions = [columns.index(column) for column in channels]

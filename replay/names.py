@@ -3,8 +3,10 @@
 import re
 import unicodedata
 import zlib
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from replay.errors import DataError
 from replay.units import known_unit
@@ -39,6 +41,7 @@ class Column:
         return fold(self.name)
 
 
+@lru_cache(maxsize=4096)  # an import meets the same names in every file
 def fold(text: str) -> str:
     """The form in which names are compared: without letter case, spaces or punctuation."""
     return "".join(_words(text))
@@ -85,11 +88,20 @@ def find_role(columns: Sequence[Column], keys: Sequence[str]) -> Column | None:
     return next((column for key in keys for column in columns if column.key == key), None)
 
 
-def find_channel(columns: Sequence[Column], channel: str, channels: Sequence[str]) -> Column:
-    """The one column that holds `channel`, which is one of the task's `channels`."""
+def columns_of(columns: Sequence[Column], wanted: Iterable[str], channels: Sequence[str]) -> list[Column]:
+    """The one column that holds each of `wanted`, which are among the task's `channels`."""
+    by_text, by_key = defaultdict[str, list[Column]](list), defaultdict[str, list[Column]](list)
+    for column in columns:
+        by_text[fold(column.text)].append(column)
+        by_key[column.key].append(column)
+    return [
+        _only(by_text[fold(channel)] or by_key[read_column(channel).key], columns, channel, channels)
+        for channel in wanted
+    ]
+
+
+def _only(found: list[Column], columns: Sequence[Column], channel: str, channels: Sequence[str]) -> Column:
     wanted = read_column(channel)
-    found = [column for column in columns if fold(column.text) == fold(channel)]
-    found = found or [column for column in columns if column.key == wanted.key]
     axis = wanted.name.rpartition("_")[2]
     # A bare x can only be meant for this channel if the task has no other x.
     if not found and axis in AXES and sum(read_column(other).key[-1:] == axis for other in channels) == 1:

@@ -4,6 +4,7 @@ The split comes first, so every partition trains on the same windows and tests o
 Subjects who never train stay as they are.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
@@ -34,6 +35,7 @@ def repartition(
     names, random = [shard.name for shard in training], np.random.default_rng(seed % 2**64)
     trainers = np.repeat(np.arange(len(splits)), [len(one.train) for one in splits])
     testers = np.repeat(np.arange(len(splits)), [len(one.test) for one in splits])
+    del splits  # a second copy of every window
     if partition == "iid":
         trainers = random.permutation(trainers)
     elif partition == "pooled":
@@ -94,11 +96,10 @@ def _dealt(labels: NDArray[np.int64], shares: NDArray[np.float64], random: np.ra
     return owners
 
 
-def _grouped(windows: Windows, owners: Owners, devices: int) -> list[Windows]:
+def _grouped(windows: Windows, owners: Owners, devices: int) -> Iterator[Windows]:
     ends = np.cumsum(np.bincount(owners, minlength=devices))[:-1]
-    return [
-        Windows(windows.x[own], windows.y[own]) for own in np.split(np.argsort(owners, kind="stable"), ends)
-    ]
+    for own in np.split(np.argsort(owners, kind="stable"), ends):
+        yield Windows(windows.x[own], windows.y[own])
 
 
 def _shard(name: str, train: Windows, test: Windows, like: Shard) -> Shard:

@@ -24,9 +24,10 @@ def unlikeness(dataset: Dataset) -> Unlikeness | None:
     classes, counts, sums, squares = len(task.labels), [], [], []
     for shard in dataset.shards:
         if len(train := split(shard, task, "strict", seed=0).train):
-            features = train.x.mean(axis=1, dtype=np.float64)
+            signals = np.ascontiguousarray(train.x.transpose(0, 2, 1))  # sums along a row are far quicker
+            features = signals.mean(axis=2, dtype=np.float64)
             if task.window > 1:
-                features = np.hstack([features, train.x.std(axis=1)])
+                features = np.hstack([features, signals.std(axis=2)])
             counts.append(np.bincount(train.y.astype(np.intp), minlength=classes))
             sums.append(np.eye(classes)[train.y].T @ features)
             squares.append(np.square(features).sum(axis=0))

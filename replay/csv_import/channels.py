@@ -11,7 +11,7 @@ from replay.csv_import.options import ImportOptions
 from replay.csv_import.table import Table
 from replay.errors import DataError
 from replay.gravity import base_unit_of, sensor_of, unit_of_gravity
-from replay.names import LABEL_KEYS, PERSON_KEYS, TIME_KEYS, Column, find_channel, fold, read_column
+from replay.names import LABEL_KEYS, PERSON_KEYS, TIME_KEYS, Column, columns_of, fold, read_column
 from replay.units import TIME_UNITS, base_unit, known_unit
 
 # Row numbers, and the magnitudes that apps compute from the axes.
@@ -73,14 +73,12 @@ def measures_something(table: Table, column: Column, labels: NDArray[np.int32] |
 def match_columns(table: Table, channels: Sequence[str], options: ImportOptions) -> list[Column]:
     pairs = [entry.partition("=") for entry in options.channels]
     chosen = {read_column(name).key: table.named(column or name, "--channels") for name, _, column in pairs}
+    others = [channel for channel in channels if read_column(channel).key not in chosen]
     try:
-        columns = [
-            chosen.get(read_column(channel).key)
-            or find_channel(list(chosen.values()) or table.columns, channel, channels)
-            for channel in channels
-        ]
+        found = iter(columns_of(list(chosen.values()) or table.columns, others, channels))
     except DataError as error:
         raise NotARecording(f"{error} (it has {table.listing}): give --channels CHANNEL=COLUMN,...") from None
+    columns = [chosen.get(read_column(channel).key) or next(found) for channel in channels]
     if len(set(columns)) < len(columns):
         raise DataError("one column matches two channels: give --channels CHANNEL=COLUMN,...")
     return columns

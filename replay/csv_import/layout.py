@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from replay.errors import DataError
@@ -53,10 +54,10 @@ def _under(separator: str, head: str, given: list[str]) -> tuple[int, Layout | N
     lines = (line.strip() for line in text) if separator == " " else text
     try:
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        rows = [[cell.strip() for cell in row] for _, row in zip(range(HEAD_ROWS), reader, strict=False)]
+        rows = [list(map(str.strip, row)) for _, row in zip(range(HEAD_ROWS), reader, strict=False)]
     except csv.Error:
         return 0, None
-    counts = [sum(bool(_VALUE.fullmatch(cell)) for cell in row) for row in rows]
+    counts = [sum(map(bool, map(_VALUE.fullmatch, row))) for row in rows]
     if not any(counts):
         return 0, None
     # Lines above the header, such as `Rate,50`, have fewer values than the data.
@@ -94,19 +95,21 @@ def grouped(decimal: str) -> str:
 
 def find_decimal(cells: list[str], separator: str) -> str:
     """The decimal mark of the cells, which come from the columns that are read as numbers."""
-    numbers = [cell.replace("−", "-") for cell in cells if NUMBER.fullmatch(cell)]
-    proofs = {
-        mark: [cell for cell in numbers if cell.count(mark) == 1 and not re.fullmatch(grouped(other), cell)]
-        for mark, other in (".,", ",.")
-    }
+
+    def numbers_with(mark: str) -> Iterator[str]:
+        return (cell.replace("−", "-") for cell in cells if mark in cell and NUMBER.fullmatch(cell))
+
+    def proof(mark: str, other: str) -> str | None:
+        once = (cell for cell in numbers_with(mark) if cell.count(mark) == 1)
+        return next((cell for cell in once if not re.fullmatch(grouped(other), cell)), None)
+
+    point, comma = proof(".", ","), proof(",", ".")
+    if point and comma:
+        raise DataError(f"has both decimal points ({point}) and decimal commas ({comma}): use one kind")
     # Semicolons come from countries where 16.384 may well be a whole number.
-    doubtful = [cell for cell in numbers if "," in cell or (separator == ";" and "." in cell)]
-    if proofs["."] and proofs[","]:
+    doubtful = (cell for mark in (",." if separator == ";" else ",") for cell in numbers_with(mark))
+    if not (point or comma) and (cell := next(doubtful, None)):
         raise DataError(
-            f"has both decimal points ({proofs['.'][0]}) and decimal commas ({proofs[','][0]}): use one kind"
+            f"the mark in {cell} could be for decimals or thousands: give --decimal , or --decimal ."
         )
-    if doubtful and not (proofs["."] or proofs[","]):
-        raise DataError(
-            f"the mark in {doubtful[0]} could be for decimals or thousands: give --decimal , or --decimal ."
-        )
-    return "," if proofs[","] else "."
+    return "," if comma else "."

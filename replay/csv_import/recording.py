@@ -91,7 +91,8 @@ class Reader:
             taken_too = [c for c in columns if not measures_something(table, c, named[0] if named else None)]
             self.channels = own_channels(table, taken + taken_too, options)
             columns = match_columns(table, self.channels, options)
-        if unused := [c.text for c in table.columns if c not in columns + taken]:
+        used = {*columns, *taken}
+        if unused := [c.text for c in table.columns if c not in used]:
             self.decisions["Unused", ", ".join(unused)] += 1
 
         clock = self._clock(table, time_column)
@@ -132,10 +133,11 @@ class Reader:
             "People", f"from column {person_column.text!r}" if person_column else "from the path or an option"
         ] += 1
         recordings, origin = [], file_digest(file)
-        for name, rows in (
-            _rows_by_person(table, person_column, usable) if person_column else {person or "": None}
+        for name, kept in (
+            _rows_by_person(table, person_column, usable)
+            if person_column
+            else {person or "": _selection(usable)}
         ).items():
-            kept = _selection(usable if rows is None else usable & rows)
             recording = Recording(
                 file,
                 name,
@@ -228,9 +230,7 @@ def _names(table: Table, column: Column) -> tuple[NDArray[np.int32], list[str]]:
     return codes, names
 
 
-def _rows_by_person(
-    table: Table, column: Column, usable: NDArray[np.bool_]
-) -> dict[str, NDArray[np.bool_] | None]:
+def _rows_by_person(table: Table, column: Column, usable: NDArray[np.bool_]) -> dict[str, NDArray[np.intp]]:
     codes, names = _names(table, column)
     spellings: dict[str, list[int]] = {}
     for code in np.flatnonzero(np.bincount(codes[usable])).tolist():
@@ -240,4 +240,10 @@ def _rows_by_person(
         raise DataError(
             f"line {table.line(row)} has nobody in column {column.text!r}: fill it in, or give --person"
         )
-    return {names[same[0]]: np.isin(codes, same) for same in spellings.values()}
+    person_of_code = np.zeros(len(names), np.uint16)  # which numpy sorts in linear time
+    for person, same in enumerate(spellings.values()):
+        person_of_code[same] = person
+    rows = np.flatnonzero(usable)
+    people = person_of_code[codes[rows]]
+    parts = np.split(rows[np.argsort(people, kind="stable")], np.cumsum(np.bincount(people))[:-1])
+    return {names[same[0]]: part for same, part in zip(spellings.values(), parts, strict=True)}

@@ -19,6 +19,7 @@ from replay.names import Column, find_role, fold, read_column
 
 MAX_FILE_BYTES = 2 * 2**30
 _HEAD_CHARACTERS = 2**20
+_NUMBER_NOT_DATE = re.compile(rf"(?!\d\d?\.\d\d?\.\d{{2,4}}$){NUMBER.pattern}")
 _MISSING = ("", "nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-")
 
 
@@ -52,8 +53,12 @@ class Table:
         except LookupError:
             raise DataError(f"--encoding {options.encoding} is not a text encoding") from None
         self._layout = find_layout(head, list(options.header))
-        self._all = [read_column(name) for name in self._layout.names]
-        self.columns = [column for column in self._all if column.key]
+        columns = [read_column(name) for name in self._layout.names]
+        self.columns = [column for column in columns if column.key]
+        self._positions = {column: position for position, column in reversed(list(enumerate(columns)))}
+        self._times_named = Counter(fold(column.text) for column in columns)
+        self._first_cells: dict[Column, list[str]] = {}
+        self._is_numeric: dict[Column, bool] = {}
 
     def named(self, name: str, option: str) -> Column:
         found = [column for column in self.columns if fold(column.text) == fold(name)]
@@ -67,21 +72,21 @@ class Table:
         return ", ".join(column.text for column in self.columns[:20]) + ", ..." * (len(self.columns) > 20)
 
     def _position(self, column: Column) -> int:
-        if sum(fold(other.text) == fold(column.text) for other in self._all) > 1:
+        if self._times_named[fold(column.text)] > 1:
             raise DataError(f"has two columns called {column.text!r}: rename one, or give --header")
-        return self._all.index(column)
+        return self._positions[column]
 
     def first_cells(self, column: Column) -> list[str]:
-        position = self._all.index(column)
-        return [
-            row[position]
-            for row in self._layout.rows
-            if len(row) > position and row[position] not in _MISSING
-        ]
+        if column not in self._first_cells:
+            at, rows = self._positions[column], self._layout.rows
+            self._first_cells[column] = [row[at] for row in rows if len(row) > at and row[at] not in _MISSING]
+        return self._first_cells[column]
 
     def is_numeric(self, column: Column) -> bool:
-        cells = self.first_cells(column)
-        return 2 * sum(bool(NUMBER.fullmatch(cell)) and not _is_date(cell) for cell in cells) > len(cells)
+        if column not in self._is_numeric:
+            cells = self.first_cells(column)
+            self._is_numeric[column] = 2 * sum(map(bool, map(_NUMBER_NOT_DATE.fullmatch, cells))) > len(cells)
+        return self._is_numeric[column]
 
     def load(self, values: Sequence[Column], names: Sequence[Column]) -> None:
         """`values` are numbers or times. `names` are labels or people, where `None` and `007` stay text."""
@@ -109,14 +114,18 @@ class Table:
                 keep_default_na=False,
                 na_values=missing,
             )
-        surplus = frame.iloc[:, len(layout.names) :].notna().any(axis=1)
-        if surplus.any():
+        if (
+            width > len(layout.names)
+            and (surplus := frame.iloc[:, len(layout.names) :].notna().any(axis=1)).any()
+        ):
             raise DataError(
                 f"line {int(surplus.argmax()) + layout.first_row + 1} has more fields than the "
                 f"{len(layout.names)} names of the header; do its numbers or labels hold unquoted commas?"
             )
-        blank = frame[frame[self._position(values[0])].isna()].isna().all(axis=1)
-        self._frame = frame.drop(blank.index[blank]) if blank.any() else frame
+        if (lacking := frame[self._position(values[0])].isna()).any():
+            blank = frame[lacking].isna().all(axis=1)
+            frame = frame.drop(blank.index[blank]) if blank.any() else frame
+        self._frame = frame
 
     def __len__(self) -> int:
         return len(self._frame)
@@ -165,10 +174,6 @@ class Table:
         # A spreadsheet or pandas may have saved class 1 as 1.0.
         names = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(name.split())) for name in names]
         return np.array(cells.codes, np.int32) + np.int32(1), ["", *names]
-
-
-def _is_date(cell: str) -> bool:
-    return bool(re.fullmatch(r"\d\d?\.\d\d?\.\d{2,4}", cell))
 
 
 def count(dropped: Counter[str], reason: str, rows: int) -> None:

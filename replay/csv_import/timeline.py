@@ -54,10 +54,11 @@ def measure_rate(times: Seconds) -> float:
         return 0.0
     # A mean, since rounded or bunched timestamps have a misleading median.
     steps = steps[steps <= longest_step(1 / float(np.median(steps)))]
-    multiples = np.maximum(1, np.round(steps / np.median(steps)))
+    in_medians = steps / np.median(steps)
+    multiples = np.maximum(1, np.round(in_medians))
     # Many double steps are a coarse clock's rounding, as of 50 Hz on a tick of 15.625 ms.
     few_lost = multiples.sum() < 1.05 * len(steps)
-    if few_lost and np.mean(np.abs(steps / np.median(steps) - multiples) < 0.2) > 0.95:
+    if few_lost and np.mean(np.abs(in_medians - multiples) < 0.2) > 0.95:
         return float(multiples.sum() / steps.sum())  # a steady clock, whose longer steps are lost samples
     return float(1 / steps.mean())
 

@@ -26,6 +26,16 @@ def test_paths_name_people_and_labels(form, task, tmp_path):
     assert stretches(imported(tmp_path, grid(form) | {"README.txt": "notes"}, task)) == EVERYONE
 
 
+def test_people_who_take_turns_in_one_file_keep_their_own_rows(tmp_path):
+    header, *rows = recording().splitlines()
+    turns = [f"{row},{name}" for n, row in enumerate(rows) for name in ("cy", "Bo" if n % 2 else "bo")]
+    damaged = "4.5,,,,sit,ann"  # her only row
+    shards = imported(tmp_path, "\n".join([f"{header},person", damaged, *turns])).shards
+    assert [shard.name.lower() for shard in shards] == ["bo", "cy"]
+    for shard in shards:
+        np.testing.assert_array_equal(shard.samples, VALUES.astype(np.float32))
+
+
 def test_a_file_per_activity_is_one_person(tmp_path):
     files = dict.fromkeys(["walk_1.csv", "walk_2.csv", "walk_upstairs.csv"], UNLABELLED_TEXT)
     assert stretches(imported(tmp_path, files)) == [("study", "walk", 200)] * 2 + [
