@@ -61,16 +61,22 @@ def forecast(rehearsal: Rehearsal, conditions: Conditions, rounds: int) -> Forec
         wire[device, 0] += _CONNECTING_BYTES + pings * PING_BYTES
         tls[device, 0] += conditions.fleet * (_HANDSHAKE_BYTES + 2 * pings * TLS_RECORD_BYTES)
     both: Counter[tuple[str, int]] = wire + tls
-    by_device: Counter[str] = Counter()
+    by_stand_in: Counter[str] = Counter()
     by_round = [0] * (rounds + 2)
     for (device, number), count in both.items():
-        by_device[device] += count
+        by_stand_in[device] += count
         by_round[number] = max(by_round[number], count)
+    parts = rehearsal.parts
+    by_device = {device: count for one, count in by_stand_in.items() for device in parts[one]}
+
+    def of_the_fleet(counts: Counter[tuple[str, int]]) -> int:
+        return sum(count * len(parts[one]) for (one, _), count in counts.items())
+
     return Forecast(
         rounds=rounds,
         asked_rounds=rounds,
-        wire=wire.total(),
-        tls=tls.total(),
+        wire=of_the_fleet(wire),
+        tls=of_the_fleet(tls),
         by_device=dict(sorted(by_device.items())),
         by_round=by_round[1:],
         seconds=seconds,

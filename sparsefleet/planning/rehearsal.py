@@ -22,6 +22,8 @@ from replay.dataset import Dataset
 from replay.pool import Pool
 from replay.shard import Segment, Shard
 from replay.task import Task
+from sparsefleet.planning.stand_ins import Parts, in_full, miniature
+from sparsefleet.strategies import STRATEGIES
 
 # The delta codec's bits follow how far weights move, and so how many steps are taken, but only loosely.
 _BATCH, _STEPS_IN_AN_EPOCH = 8, 2
@@ -32,6 +34,7 @@ _FEWEST_WINDOWS = 2
 class Rehearsal:
     entries: list[Entry]
     steps: dict[int, float]  # by exchange: the training steps that it would take on the real windows
+    parts: Parts
 
 
 def rehearse(
@@ -40,7 +43,13 @@ def rehearse(
     """`windows`: how many each device trains on."""
     from sparsefleet.runs import simulate  # which fits a run to its budget by rehearsing
 
+    # A secure sum costs each device more the more take part, and the user's own strategy may do anything.
+    is_plain = strategy is None and recipe.strategy in STRATEGIES and not recipe.secure_aggregation
+    cohort, parts = miniature(recipe, windows) if is_plain else (recipe.cohort, in_full(windows))
+    # A round waits for its slowest device.
+    windows = {name: max(windows[device] for device in part) for name, part in parts.items()}
     changes = {
+        "cohort": cohort,
         "device_budget": 0,
         "validation": False,
         "shots": 0,
@@ -71,7 +80,7 @@ def rehearse(
         passes *= recipe.fine_tune_epochs if entry.task == "FineTune" else 1
         return min(passes, 1) if entry.task == "Probe" else passes * math.ceil(real / recipe.batch)
 
-    return Rehearsal(entries, {entry.exchange: steps(entry) for entry in entries})
+    return Rehearsal(entries, {entry.exchange: steps(entry) for entry in entries}, parts)
 
 
 def _stand_in(name: str, task: Task, count: int, random: np.random.Generator) -> Shard:
