@@ -48,6 +48,7 @@ class StreamClassifier:
     def __init__(self, model: LoadedModel) -> None:
         self.model = model
         self._windower = SlidingWindower(model.task)
+        self._predict_last = model.runtime.bound_to(self._windower.last)
         self._samples = 0
         self._truth: str | None = None
         self._truth_from = model.task.window  # the end of the first window that has only that label
@@ -62,7 +63,7 @@ class StreamClassifier:
         old, new = self.model.task, model.task
         if not (same_signal(old, new) and (old.window, old.step) == (new.window, new.step)):
             self._windower, self._truth_from = SlidingWindower(new), self._samples + new.window
-        self.model = model
+        self.model, self._predict_last = model, model.runtime.bound_to(self._windower.last)
 
     def push(self, block: Block) -> list[Prediction]:
         windower, model, samples, times = self._windower, self.model, block.samples, block.times
@@ -70,7 +71,8 @@ class StreamClassifier:
             return self._push_any(block)
         # Exactly one more step of the same: `_push_any` with all that this case does not need left out.
         self._samples = end = self._samples + windower.slides_by
-        (row,) = model.runtime.predict(windower.slide(samples)).tolist()
+        windower.slide(samples)
+        row = self._predict_last()
         best = max(row)  # on a few classes, several times as quick as numpy's argmax
         time = None if times is None else times.item(-1)
         truth = self._truth if end >= self._truth_from else None

@@ -12,11 +12,11 @@ class SlidingWindower(Windower):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        self._last = np.empty((1, task.window, len(task.channels)), np.float32)
+        self.last = np.empty((1, task.window, len(task.channels)), np.float32)
         overlap = max(0, task.window - task.step)
-        self._overlap = self._last[0, task.window - overlap :]
+        self._overlap = self.last[0, task.window - overlap :]
         # Bytes move with less ado than arrays do.
-        memory, kept = self._last.data.cast("B"), self._overlap.nbytes
+        memory, kept = self.last.data.cast("B"), self._overlap.nbytes
         self._front, self._back, self._fresh = memory[:kept], memory[len(memory) - kept :], memory[kept:]
         self.slides_by: int | None = None  # a step, while the stream stands at the end of a window
 
@@ -24,11 +24,10 @@ class SlidingWindower(Windower):
         self.slides_by = None
         super().reset()
 
-    def slide(self, samples: Samples) -> Samples:
-        """`push` for exactly `slides_by` samples. The next call overwrites the window."""
+    def slide(self, samples: Samples) -> None:
+        """`push` for exactly `slides_by` samples, which leaves the window in `last`."""
         self._front[:] = self._back
         self._fresh[:] = samples.tobytes()
-        return self._last
 
     def push(self, samples: Samples) -> Samples:
         if self.slides_by:
@@ -36,5 +35,5 @@ class SlidingWindower(Windower):
             super().push(self._overlap)
         windows = super().push(samples)
         if len(windows) and self.missing == self._step <= self._window:
-            self._last[0], self.slides_by = windows[-1], self._step
+            self.last[0], self.slides_by = windows[-1], self._step
         return windows

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -62,6 +62,10 @@ class Classifier(ABC):
             pass
         return self._predict_checked(windows)
 
+    def bound_to(self, window: Floats) -> Callable[[], list[float]]:
+        """`predict` for whatever `window` holds at each call. It is one contiguous [1, time, channel]."""
+        return lambda: self.predict(window)[0].tolist()
+
     def _predict_checked(self, windows: Floats) -> Floats:
         windows = np.asarray(windows, np.float32)
         if windows.shape[1:] != (self.window, self.channels):
@@ -86,8 +90,6 @@ class _Onnx(Classifier):
 
     def __init__(self, data: bytes, threads: int) -> None:
         try:
-            from onnxruntime import OrtValue
-
             from learn.onnx_engine import open_session, quiet_options
 
             options = quiet_options(threads)
@@ -100,21 +102,38 @@ class _Onnx(Classifier):
         inputs, outputs = session.get_inputs(), session.get_outputs()
         entries = session.get_modelmeta().custom_metadata_map
         super().__init__([each.shape for each in inputs], [each.shape for each in outputs], entries)
-        self._call, self._input, self._outputs = session.run, inputs[0].name, [outputs[0].name]
+        self._session, self._input, self._outputs = session, inputs[0].name, [outputs[0].name]
         # A single window goes through arrays that are bound once, which spares most of a call's fixed cost.
         self._window = np.empty((1, self.window, self.channels), np.float32)
         self._result = np.empty((1, len(self.labels)), np.float32)
-        binding = session.io_binding()
-        binding.bind_ortvalue_input(self._input, OrtValue.ortvalue_from_numpy(self._window))
+        self._call_bound = self._bind(self._window)
+
+    def _bind(self, window: Floats) -> Callable[[], None]:
+        from onnxruntime import OrtValue
+
+        binding = self._session.io_binding()
+        binding.bind_ortvalue_input(self._input, OrtValue.ortvalue_from_numpy(window))
         binding.bind_ortvalue_output(self._outputs[0], OrtValue.ortvalue_from_numpy(self._result))
-        self._call_bound = partial(session.run_with_iobinding, binding)
+        return partial(self._session.run_with_iobinding, binding)
+
+    def bound_to(self, window: Floats) -> Callable[[], list[float]]:
+        call, read = self._bind(window), self._result[0].tolist
+
+        def predict() -> list[float]:
+            try:
+                call()
+            except Exception:
+                self._result[...] = self._predict_checked(window)  # which says what is wrong
+            return read()
+
+        return predict
 
     def _run(self, windows: Floats) -> Floats:
         if windows.shape == self._window.shape:
             self._window[...] = windows
             self._call_bound()
             return self._result.copy()
-        probabilities: Floats = self._call(self._outputs, {self._input: windows})[0]
+        probabilities: Floats = self._session.run(self._outputs, {self._input: windows})[0]
         return probabilities
 
 

@@ -132,7 +132,8 @@ def test_published_set_gives_its_test_windows(real_data, name, windows):
     data = str(real_data(name))
     task = load_dataset(data).task
     # A stand-in for the runtime: what counts here is which windows reach it.
-    runtime = SimpleNamespace(predict=lambda x: np.ones((len(x), len(task.labels))))
+    ones = [1.0] * len(task.labels)
+    runtime = SimpleNamespace(predict=lambda x: np.tile(ones, (len(x), 1)), bound_to=lambda x: ones.copy)
     classifier = StreamClassifier(LoadedModel("any", task, runtime))
     streams = select_streams(Source(data), Training(task, "strict", 0)).streams
     predictions = [each for stream in streams for block in stream.blocks for each in classifier.push(block)]
