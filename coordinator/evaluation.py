@@ -71,10 +71,8 @@ def evaluate(
 
     def scored(task: DeviceTask, state: State, devices: Sequence[str]) -> dict[str, Labels]:
         queries = (
-            Query(
-                task, [model], [d for d in devices if state.cluster(d) == cluster], each=True, optional=True
-            )
-            for cluster, model in enumerate(state.models)
+            Query(task, [model], members, each=True, optional=True)
+            for model, members in zip(state.models, state.members(devices), strict=True)
         )
         return {
             device: np.reshape(own.counts[:-1], (len(setup.task.labels), -1))

@@ -54,6 +54,15 @@ def export(
     return list(files)
 
 
+def model_file(run: Path, name: str, format: Format, precision: Precision) -> tuple[str, bytes]:
+    """The name and content of one file that `export` writes."""
+    if format == "tflite":
+        require_extra("tflite")
+    if not (trained := load_trained(run).get(name)):
+        raise UsageError(f"the run has no model {name}")
+    return next(iter(_files_of(name, trained, format, precision).items()))
+
+
 def _files_of(name: str, trained: Trained, format: Format, precision: Precision) -> dict[str, bytes]:
     models = {}
     if precision != "int8":

@@ -6,7 +6,6 @@ import logging
 import os
 import socket
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -87,15 +86,12 @@ def _predictions(serving: Serving) -> Predictions | None:
 
 
 def _model_file(run: Path, name: str, format: "ModelFormat", precision: "Precision") -> tuple[str, bytes]:
-    from sparsefleet.exporting import export
+    from sparsefleet.exporting import model_file
 
-    file_name = f"{name}{'.int8' if precision == 'int8' else ''}.{format}"
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            export(run, folder, format=format, precision=precision)
-            return file_name, Path(folder, file_name).read_bytes()
-        except USER_ERRORS as error:
-            raise RunError(str(error)) from None
+    try:
+        return model_file(run, name, format, precision)
+    except USER_ERRORS as error:
+        raise RunError(str(error)) from None
 
 
 def _serve_for_the_parent() -> None:

@@ -54,8 +54,8 @@ def members_of(folder: Path) -> dict[str, list[str]]:
         return {}
     with open_store(folder) as store:
         state, devices = store.state(), sorted(_enrolled(store))
-    clusters = range(len(state.models)) if len(state.models) > 1 else ()
-    return {f"cluster-{n}": [device for device in devices if state.cluster(device) == n] for n in clusters}
+    clusters = state.members(devices) if len(state.models) > 1 else []
+    return {f"cluster-{number}": members for number, members in enumerate(clusters)}
 
 
 def _enrolled(store: Store) -> dict[str, Enrolment]:

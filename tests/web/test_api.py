@@ -70,7 +70,10 @@ def test_lists_are_paged(api):
 
 def test_a_download_is_the_exported_file(api, finished, tmp_path):
     name = items(api, "models")[0]["model"]
-    sparsefleet.export(finished, tmp_path, precision="float32")
+    sparsefleet.export(finished, tmp_path)
+    int8 = api.get(f"/api/models/{name}?precision=int8")
+    assert int8.content == (tmp_path / f"{name}.int8.onnx").read_bytes()
+    assert f'"{name}.int8.onnx"' in int8.headers["content-disposition"]
     assert api.get(f"/api/models/{name}").content == (tmp_path / f"{name}.onnx").read_bytes()
     assert api.get("/api/models/..%2Frun.db").status_code == api.get("/api/models/none").status_code == 404
 
