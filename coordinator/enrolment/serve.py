@@ -1,8 +1,10 @@
 """Runs Mosquitto for a fleet, and keeps it in step with the fleet's folder."""
 
+import contextlib
 import ctypes
 import logging
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -32,11 +34,19 @@ def find_mosquitto() -> str:
     return str(Path(found).absolute())
 
 
+def allow_many_sockets() -> None:
+    """For this process and its children: the usual limit of 1,024 files would end a fleet at that size."""
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):  # macOS states a limit that it does not grant
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+
 def serve(folder: FleetFolder) -> NoReturn:
     if not folder.current().own:
         raise RunError(
             f"this fleet meets at {folder.current().broker}, so it has no broker of its own to run"
         )
+    allow_many_sockets()
     mosquitto = _Mosquitto(find_mosquitto(), folder.broker)
     with folder.serving():
         try:

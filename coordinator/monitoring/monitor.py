@@ -20,6 +20,7 @@ log = logging.getLogger("sparsefleet.coordinator")
 OnStatus = Callable[[Status], None]
 
 _TICK_SECONDS = 0.4
+_TICK_SECONDS_A_DEVICE = 2e-4  # so that writing a large fleet's status takes little of the run's time
 _ROUNDS_TIMED = 10
 _WARNINGS_KEPT = 20
 
@@ -106,7 +107,7 @@ class Monitor:
         return True
 
     def _tick_until(self, over: threading.Event) -> None:
-        while not over.wait(_TICK_SECONDS):
+        while not over.wait(max(_TICK_SECONDS, _TICK_SECONDS_A_DEVICE * self._status.wanted)):
             self._publish()
             if self._fleet and self._live.wish() == "stop":
                 self._fleet[0].abort(self._stopped())
