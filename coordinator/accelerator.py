@@ -1,7 +1,7 @@
 """Where a run's heavy arithmetic is done: here on the processor, or in `coordinator.batched` on a GPU."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -14,6 +14,8 @@ from learn.learner import Learner
 from learn.mask import Mask
 
 Job = Callable[[], object]
+Defer = Callable[[Job], None]
+Queues = Callable[[], Defer]  # gives each device its own, whose jobs never overlap
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -31,9 +33,9 @@ class Accelerator:
         """As `map`. A GPU runs side by side what these calls ask of its learners."""
         return map(function, items)
 
-    def deferring(self, defer: Callable[[Job], None]) -> Callable[[Hashable, Job], None]:
-        """The same for jobs that come one by one, each with its owner, whose jobs must not overlap."""
-        return lambda owner, job: defer(job)
+    def queues(self, defer: Defer) -> Queues:
+        """The same for devices' jobs, which come one by one and are run by `defer`."""
+        return lambda: defer
 
     def put(self, array: NDArray[Any]) -> Array:
         """For `xp` to work on. It may share the array's memory."""

@@ -13,7 +13,7 @@ from coordinator.errors import RunError
 from coordinator.shapes import shape_of
 from coordinator.strategies.queries import Answer, Answers, Query
 from learn.layout import Floats
-from learn.sums import OUTPUTS, from_fixed_point, to_fixed_point
+from learn.sums import OUTPUTS, add_fixed_point, from_fixed_point
 from wire import tasks
 from wire.codec import Codec, decode_numbers
 from wire.errors import ProtocolError
@@ -63,10 +63,8 @@ class Tally:
             raise ProtocolError(f"expected {self.shape.counts} counts, got {len(result.counts)}")
         if self._norm_bound:
             values, self.excesses[device] = self._norm_bound.apply(values)
-        xp, placed = self._adder.xp, self._adder.put(values)
-        terms = [to_fixed_point(OUTPUTS[name](placed, xp), self._shares[device], xp) for name in self._totals]
-        for total, term in zip(self._totals.values(), terms, strict=True):
-            total += term
+        if self._totals:
+            add_fixed_point(self._totals, self._adder.put(values), self._shares[device], self._adder.xp)
         self._numbers[device] = numbers
         if self.query.each:
             vector, condense = self.shape.carrier.spread(values), self.query.condense

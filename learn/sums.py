@@ -1,7 +1,7 @@
 """Sums over devices in fixed point: they stream, and the order of arrival cannot change them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from learn.layout import Array, Floats, Namespace
 
 _ONE = 2.0**38
 LARGEST_VALUE = 2.0**24  # with shares that add up to 1, no sum of such values overflows int64
+_CACHED_VALUES = 16_384  # a processor is several times quicker on blocks that stay in its cache
 
 # A gradient is far longer than the step that it leads to, and only its absurd sizes need cutting.
 _GRADIENT_ALLOWANCE = 20
@@ -25,11 +26,17 @@ OUTPUTS: dict[str, Callable[..., Array]] = {
 }
 
 
-def to_fixed_point(vector: Array, share: float, xp: Namespace = np) -> Array:
-    if max(vector.max(), -vector.min()) > LARGEST_VALUE:
+def add_fixed_point(totals: Mapping[str, Array], vector: Array, share: float, xp: Namespace = np) -> None:
+    """Adds each output of the vector to its total, or raises and adds none."""
+    largest = np.array(float(max(vector.max(), -vector.min())))
+    if any(OUTPUTS[name](largest) > LARGEST_VALUE for name in totals):
         raise LearnError("training diverged: its values are too large to add up; lower the learning rate")
-    scaled = xp.asarray(vector, dtype=xp.float64) * (share * _ONE)
-    return xp.asarray(xp.round(scaled, out=scaled), dtype=xp.int64)
+    block = _CACHED_VALUES if xp is np else len(vector)
+    for first in range(0, len(vector), block):
+        part = xp.asarray(vector[first : first + block], dtype=xp.float64)
+        for name, total in totals.items():
+            scaled = OUTPUTS[name](part, xp) * (share * _ONE)
+            total[first : first + block] += xp.asarray(xp.round(scaled, out=scaled), dtype=xp.int64)
 
 
 def from_fixed_point(total: NDArray[np.int64], shares: float) -> NDArray[np.float64]:

@@ -30,7 +30,7 @@ class Placement(msgspec.Struct, frozen=True):
 
     @property
     def workers(self) -> int:
-        cores = os.cpu_count() or 1
+        cores = len(os.sched_getaffinity(0))
         return cores if self.kind == "cpu" else min(cores, _MOST_WORKERS_ON_A_GPU)
 
     def open(self) -> Accelerator:

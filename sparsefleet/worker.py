@@ -8,15 +8,15 @@ import os
 import sys
 import threading
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from coordinator.accelerator import PROCESSOR, Accelerator
+from coordinator.accelerator import PROCESSOR, Accelerator, Queues
 from coordinator.errors import RunError
 from edge_client.agent import Agent
 from edge_client.device import Device
+from edge_client.lanes import Lanes
 from edge_client.state import StateFolder
 from learn.learner import Learners
 from replay.shard import Shard
@@ -47,13 +47,18 @@ def simulated_device(shard: Shard, state: Path, learners: Learners | None = None
 
 
 def host(
-    shards: Iterable[Shard], state: Path, network: Network, topics: Topics, on: Accelerator = PROCESSOR
+    shards: Iterable[Shard],
+    state: Path,
+    network: Network,
+    topics: Topics,
+    on: Accelerator = PROCESSOR,
+    queues: Queues | None = None,
 ) -> None:
     # The coordinator reports for the whole fleet.
     logging.getLogger("sparsefleet.device").disabled = True
-    defer = on.deferring(network.defer)
+    queues = queues or on.queues(network.defer)
     for shard in shards:
-        Agent(simulated_device(shard, state, on.learner), network, topics, defer=partial(defer, shard.name))
+        Agent(simulated_device(shard, state, on.learner), network, topics, defer=queues())
 
 
 def _exit_with_parent() -> None:
@@ -69,8 +74,9 @@ def _main() -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     hosting = msgspec.msgpack.decode(body, type=Hosting)
     network = MqttNetwork(hosting.address, _PATIENCE_SECONDS)
-    shards = map(Shard.from_bytes, hosting.shards)
-    host(shards, Path(hosting.state), network, hosting.address.topics, hosting.placement.open())
+    shards, on = map(Shard.from_bytes, hosting.shards), hosting.placement.open()
+    queues = Lanes(network.fail).lane if on is PROCESSOR else None
+    host(shards, Path(hosting.state), network, hosting.address.topics, on, queues)
     del body, hosting, shards
     network.start()
     try:

@@ -1,6 +1,6 @@
 """An accelerator whose learners share lanes."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -10,10 +10,10 @@ import torch
 from array_api_compat import torch as torch_by_numpys_names
 from numpy.typing import NDArray
 
-from coordinator.accelerator import Accelerator, Item, Job, Result
+from coordinator.accelerator import Accelerator, Defer, Item, Queues, Result
 from coordinator.batched.calls import Pass, Passes, Training, Trainings
 from coordinator.batched.lanes import Lanes
-from coordinator.batched.lockstep import Lockstep, deferrer
+from coordinator.batched.lockstep import Lockstep, queues_in
 from coordinator.errors import RunError
 from learn.descent import check_finite
 from learn.graph import Graph
@@ -53,8 +53,8 @@ class TorchAccelerator(Accelerator):
         self.lockstep.finish()
         return [results[position] for position in range(len(results))]
 
-    def deferring(self, defer: Callable[[Job], None]) -> Callable[[Hashable, Job], None]:
-        return deferrer(self.lockstep, defer)
+    def queues(self, defer: Defer) -> Queues:
+        return queues_in(self.lockstep, defer)
 
     def put(self, array: NDArray[Any]) -> Array:
         return torch.tensor(array, device=self.device)

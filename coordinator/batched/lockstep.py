@@ -10,7 +10,7 @@ from typing import Any
 
 from greenlet import getcurrent, greenlet
 
-from coordinator.accelerator import Job
+from coordinator.accelerator import Defer, Job, Queues
 
 Call = Callable[[Any], list[Any]]  # from a list of items to their results
 
@@ -76,7 +76,7 @@ class Lockstep:
                 request.job.switch()
 
 
-def deferrer(lockstep: Lockstep, defer: Callable[[Job], None]) -> Callable[[Hashable, Job], None]:
+def queues_in(lockstep: Lockstep, defer: Defer) -> Queues:
     """Defers jobs to run in lockstep. Lanes wait to fill for as long as further jobs are queued."""
     latest = 0
 
@@ -87,4 +87,8 @@ def deferrer(lockstep: Lockstep, defer: Callable[[Job], None]) -> Callable[[Hash
         if not lockstep.is_idle:
             defer(lambda: lockstep.finish() if number == latest else None)
 
-    return lambda owner, job: defer(lambda: start(job, owner))
+    def queue() -> Defer:
+        owner = object()
+        return lambda job: defer(lambda: start(job, owner))
+
+    return queue

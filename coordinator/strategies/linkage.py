@@ -12,6 +12,7 @@ from learn.layout import Floats
 SKETCH_SIZE = 2048  # moves a cosine by about 1/√2048, or 0.02
 MOST_LINKED = 1000  # vectors that are compared in pairs
 _ROWS_AT_ONCE = 1000
+_PASSES = 3  # the later ones mend what the sketches' noise did to the sample's clusters
 
 
 def sketcher(size: int, seed: int) -> Callable[[Floats], Floats]:
@@ -25,7 +26,7 @@ def sketcher(size: int, seed: int) -> Callable[[Floats], Floats]:
 def agglomerate(vectors: Sequence[Floats], clusters: int, seed: int = 0) -> list[int]:
     """Clusters are numbered in the order of their first member.
 
-    Of more than MOST_LINKED vectors a sample is linked. Each of the others joins the cluster to whose
+    Of more than MOST_LINKED vectors a sample is linked. Then each vector joins the cluster to whose
     members its mean distance is least, which is the linkage's own rule.
     """
     if len(vectors) <= clusters:
@@ -37,9 +38,8 @@ def agglomerate(vectors: Sequence[Floats], clusters: int, seed: int = 0) -> list
     if len(sample) == len(vectors):
         return [int(label) for label in own]
     centres = np.stack([linked[own == cluster].mean(axis=0) for cluster in range(clusters)])
-    parts = (vectors[start : start + _ROWS_AT_ONCE] for start in range(0, len(vectors), _ROWS_AT_ONCE))
-    labels = np.concatenate([products(_directions(part), centres).argmax(axis=1) for part in parts])
-    labels[sample] = own
+    for _ in range(_PASSES):
+        labels, centres = _nearest(vectors, centres)
     numbers = {label: number for number, label in enumerate(dict.fromkeys(labels.tolist()))}
     return [numbers[label] for label in labels.tolist()]
 
@@ -48,6 +48,19 @@ def products(left: NDArray[np.float64], right: NDArray[np.float64]) -> NDArray[n
     """Of each row on the left with each on the right. All the heavy arithmetic of clustering is here."""
     on = accelerator.current()
     return on.get(on.put(left) @ on.put(right).T)
+
+
+def _nearest(
+    vectors: Sequence[Floats], centres: NDArray[np.float64]
+) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """Each vector's cluster, and each cluster's new mean direction."""
+    labels, sums = np.empty(len(vectors), np.intp), np.zeros_like(centres)
+    for start in range(0, len(vectors), _ROWS_AT_ONCE):
+        rows = _directions(vectors[start : start + _ROWS_AT_ONCE])
+        nearest = labels[start : start + _ROWS_AT_ONCE] = products(rows, centres).argmax(axis=1)
+        for cluster in np.unique(nearest):
+            sums[cluster] += rows[nearest == cluster].sum(axis=0)
+    return labels, sums / np.maximum(np.bincount(labels, minlength=len(centres)), 1)[:, None]
 
 
 def _directions(vectors: Sequence[Floats]) -> NDArray[np.float64]:
