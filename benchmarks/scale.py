@@ -21,11 +21,11 @@ def main() -> None:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # for Mosquitto to inherit
 
-    from benchmarks import scale_clustering, scale_fleet, scale_model
+    from benchmarks import scale_clustering, scale_fleet, scale_model, scale_rounds
 
     shows = (
         scale_fleet.show_run,
-        scale_fleet.show_rounds,
+        scale_rounds.show,
         scale_fleet.show_connections,
         scale_clustering.show,
         scale_model.show,

@@ -1,16 +1,13 @@
-"""A large fleet through Mosquitto: a whole run, the cost of a round, and the cost of a connection."""
+"""A large fleet through Mosquitto: a whole run, and the cost of a connection."""
 
 import contextlib
-import logging
+import json
 import statistics
 import subprocess
 import tempfile
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import psutil
 
 import sparsefleet
@@ -19,7 +16,6 @@ from coordinator.enrolment import changes
 from coordinator.enrolment.broker_files import CONFIG, broker_files
 from coordinator.enrolment.serve import find_mosquitto
 from coordinator.store import FILE_NAME, open_store
-from coordinator.strategies.ca_afp import CaAfp
 from tests.security.peers import Peer
 from tests.support.brokers import free_port, is_listening, wait_for
 
@@ -42,6 +38,7 @@ def show_run(shrink: int) -> None:
             f"its {len(rounds)} rounds": f"{sum(one.seconds for one in rounds):.0f} s",
             "peak memory, all processes and Mosquitto": f"{usage.peak_together / MB:,.0f} MB",
             "of that, the coordinator": f"{usage.peak_coordinator / MB:,.0f} MB",
+            "mean accuracy": f"{json.loads((out / 'report.json').read_text())['accuracy']['mean']:.1f}%",
             "audit": audit.problems[0] if audit.problems else "reconciles",
             "exchanges": f"{len(entries):,}, {sum(one.outcome != 'answered' for one in entries)} unanswered",
             "bytes on the wire": f"{audit.bytes.wire / MB:.1f} MB",
@@ -51,59 +48,6 @@ def show_run(shrink: int) -> None:
             "Mosquitto's CPU, for each exchange": f"{1e3 * broker_seconds / len(entries):.2f} ms",
         }
     print_table([f"`default`, {devices:,} devices, cohort {devices // 10}", "measured"], rows.items())
-
-
-@dataclass(frozen=True)
-class Rounds:
-    seconds: dict[int, float]  # by cohort: the coordinator's median CPU time for a round, over all threads
-    coordinator_bytes: int  # resident after the last round
-
-
-class _Enough(Exception):
-    pass
-
-
-def time_rounds(devices: int, cohorts: Sequence[int], repeats: int) -> Rounds:
-    """The first rounds of `default`, taking the cohort sizes in turn. The devices are other processes."""
-    sizes, ends = [cohorts[0], *cohorts * repeats], []
-
-    class Varying(CaAfp):
-        def cohort(self, number: int) -> list[str]:
-            return self._draw(self.devices, sizes[number - 1], number)
-
-    def note_round(record: logging.LogRecord) -> bool:
-        if hasattr(record, "round"):
-            ends.append((time.process_time(), psutil.Process().memory_info().rss))
-            if len(ends) == len(sizes):
-                raise _Enough
-        return record.levelno > logging.INFO
-
-    log = logging.getLogger("sparsefleet.coordinator")
-    with contextlib.ExitStack() as stack:
-        folder, broker = stack.enter_context(tempfile.TemporaryDirectory()), stack.enter_context(mosquitto())
-        stack.callback(log.setLevel, log.level)
-        stack.callback(log.removeFilter, note_round)
-        log.setLevel(logging.INFO)
-        log.addFilter(note_round)
-        stack.enter_context(contextlib.suppress(_Enough))
-        options = {"devices": devices, "workers": 1, "broker": broker.url, "strategy": Varying}
-        sparsefleet.simulate("synthetic", folder, settings={"epochs": 1}, **options)
-    taken = np.diff([seconds for seconds, _ in ends]).reshape(repeats, len(cohorts))
-    return Rounds(dict(zip(cohorts, np.median(taken, axis=0).tolist(), strict=True)), ends[-1][1])
-
-
-def show_rounds(shrink: int) -> None:
-    def rows(devices: int, cohorts: Sequence[int], repeats: int) -> list[list[str]]:
-        rounds = time_rounds(devices // shrink, [max(size // shrink, 1) for size in cohorts], repeats)
-        return [
-            [f"{devices // shrink:,}", str(size), f"{1e3 * seconds:.0f} ms", f"{1e3 * seconds / size:.2f} ms"]
-            for size, seconds in rounds.seconds.items()
-        ]
-
-    print_table(
-        ["enrolled", "drawn", "coordinator's CPU a round", "for each device drawn"],
-        rows(1000, [25, 50, 100, 200, 400], 3) + rows(100, [100], 7) + rows(4000, [100], 7),
-    )
 
 
 def show_connections(shrink: int) -> None:

@@ -47,7 +47,7 @@ def test_noise_is_clustered_alike_in_any_order(small):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("cosine", [0.2, 0.05])
+@pytest.mark.parametrize("cosine", [0.2, 0.05, 0.02])
 def test_sketches_recover_groups_as_the_exact_method_does(small, cosine):
     updates = planted(small, 2000, cosine)
     assert recovered(updates.groups, ours(updates)) >= recovered(updates.groups, exact(updates)) - 0.005

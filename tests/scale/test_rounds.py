@@ -23,6 +23,7 @@ from wire.messages import Delivery, Result, Work
 from wire.tasks import Calibrate
 
 QUICK = {"width": 4, "cohort": 2, "epochs": 1, "fine_tune_epochs": 0}
+SHORT = {"rounds": 2, "epochs": 1, "fine_tune_epochs": 0}
 
 
 def lines_run_in_a_round(folder, devices, monkeypatch):
@@ -109,7 +110,8 @@ def check_thousand_devices(out, broker, settings):
     assert {entry.outcome for entry in entries_of(out)} == {"answered"}
     report = report_of(out)
     assert report["accuracy"]["devices"] == 1000
-    assert {len(one["notes"]["clusters"][0]["devices"]) for one in report["rounds"]} == {100}
+    drawn = [[cluster["devices"] for cluster in one["notes"]["clusters"]] for one in report["rounds"]]
+    assert {sum(map(len, cohorts)) for cohorts in drawn} == {100}
     assert report["bytes"]["items"]["repeats"] == 0
     return report
 
@@ -125,4 +127,13 @@ def test_thousand_devices_finish_a_default_run_through_mosquitto(tmp_path, progr
 
 @pytest.mark.long
 def test_thousand_devices_fit_the_embedded_broker(tmp_path):
-    check_thousand_devices(tmp_path, None, {"rounds": 2, "epochs": 1, "fine_tune_epochs": 0})
+    check_thousand_devices(tmp_path, None, SHORT)
+
+
+@pytest.mark.long
+def test_thousand_devices_send_the_paper_cnn_at_once_to_be_clustered(tmp_path, program):
+    program("mosquitto")
+    settings = {"model": "paper-cnn", "codec": "float32", "clusters": 3, "learning_rate": 1e-3}
+    with mosquitto() as broker:
+        report = check_thousand_devices(tmp_path, broker, settings | SHORT)
+    assert {own["cluster"] for own in report["devices"].values()} == {0, 1, 2}
