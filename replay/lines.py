@@ -2,6 +2,7 @@
 
 import codecs
 from array import array
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass
 from math import hypot, isfinite
@@ -66,8 +67,10 @@ class LineParser:
         """The samples of the lines that `data` completes."""
         lines = (self._unfinished + data).split(b"\n")
         self._unfinished = lines.pop()[: MAX_LINE_BYTES + 1]
-        for start in range(0, len(lines), _BULK_LINES[-1]):
-            batch = lines[start : start + _BULK_LINES[-1]]
+        start = 0
+        while start < len(lines):
+            batch = self._next_batch(lines, start)
+            start += len(batch)
             if len(batch) in _BULK_LINES and self._take_in_bulk(batch):
                 continue
             for line in batch:
@@ -82,6 +85,17 @@ class LineParser:
     def finish(self) -> list[Block]:
         """Call at the end of the input, or of a message, to read a last line that has no line end."""
         return self.feed(b"\n") if self._unfinished else []
+
+    def _next_batch(self, lines: list[bytes], start: int) -> list[bytes]:
+        """It ends with the present label, where that is the last field, so that it can be read in bulk."""
+        end, layout = min(len(lines), start + _BULK_LINES[-1]), self._layout
+        if end - start in _BULK_LINES and layout and layout.label == layout.fields - 1:
+            end = bisect_left(lines, True, start, end, key=self._ends_in_another_label)
+            end = max(end, start + _BULK_LINES[0] - 1)
+        return lines[start:end]
+
+    def _ends_in_another_label(self, line: bytes) -> bool:
+        return not line.rstrip().endswith(self._label_field)
 
     def _take_in_bulk(self, lines: list[bytes]) -> bool:
         """Takes all of the lines if they simply continue the block, and otherwise none."""

@@ -119,3 +119,10 @@ def test_large_pieces_read_like_single_lines(form, odd):
     lines = [form.format(row / 10, *pair) + "\n" for row, pair in enumerate(values)]
     lines.insert(1100, odd + "\n")
     assert parse("".join(lines).encode()) == parse(*map(str.encode, lines))
+
+
+@pytest.mark.parametrize("bout", [1, 31, 33, 300])
+def test_changes_of_label_in_a_large_piece_fall_on_their_lines(bout):
+    labels = ["rest", "wave", "unrest", ""]
+    lines = [f"{row / 10},{row},1,{labels[row // bout % 4]}\n".encode() for row in range(1300)]
+    assert parse(b"".join(lines)) == parse(*lines)
