@@ -80,6 +80,11 @@ def cases(size: Size, seed: int, port: int) -> list[Case]:
         ),
         Case("`simulate --resume` of that", resume, writes="run", before="cp -r stopped run"),
         Case("`simulate --resume`, finished", resume),
+        Case(
+            "`reproduce`, one round of 4 devices",
+            f"$SF reproduce --data shards --recipes default --seeds {seed} --out out {short} "
+            "--set rounds=1 --set cohort=4",
+        ),
         Case("`audit`", "$SF audit run"),
         Case("`audit --by all`", "$SF audit run --by all"),
         Case("`report --csv`", "$SF report run --out out/report.html --csv out"),
@@ -101,6 +106,7 @@ def cases(size: Size, seed: int, port: int) -> list[Case]:
             before=f"$SF fleet init --host 127.0.0.1 --port {port}",
         ),
         Case("`fleet renew` of one", "$SF fleet renew b0"),
+        Case("`fleet revoke` of one", "$SF fleet revoke b1"),
         Case("`fleet delegate`", "$SF fleet delegate out"),
         Case("`fleet status --wait 1`", "$SF fleet status --wait 1", beside="$SF fleet serve"),
     ]

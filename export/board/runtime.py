@@ -117,7 +117,8 @@ class _Onnx(Classifier):
         return partial(self._session.run_with_iobinding, binding)
 
     def bound_to(self, window: Floats) -> Callable[[], list[float]]:
-        call, read = self._bind(window), self._result[0].tolist
+        call = self._bind(window)
+        read: Callable[[], list[float]] = self._result[0].tolist
 
         def predict() -> list[float]:
             try:
