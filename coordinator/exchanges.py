@@ -43,9 +43,7 @@ class Exchanges:
         self._last_number = store.last_exchange()
         self.counted_to = store.last_replies()
         self.round = 0
-        self._requests: dict[
-            bytes, bytes
-        ] = {}  # of the batch to come, so that equal ones share their bytes
+        self._requests: dict[bytes, bytes] = {}  # of the batch to come, so that equal ones share their bytes
         self.spending = Spending(store.setup().recipe.device_budget, store.entries())
         self.message_bytes = store.message_bytes()  # a running total, for progress
 
