@@ -68,8 +68,8 @@ def sweep(
     else:
         raise UsageError("name a paper (covfedavg or ca-afp), or give --data for a sweep of your own")
 
-    options = {"devices": devices, "hold_out": hold_out, "link": link, "workers": workers}
-    options["accelerator"] = accelerator
+    dealing = {"devices": devices, "hold_out": hold_out}
+    options = {**dealing, "link": link, "workers": workers, "accelerator": accelerator}
     planned = [
         Job(
             out=str(folder),
