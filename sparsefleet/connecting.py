@@ -2,13 +2,13 @@
 
 import contextlib
 import logging
-import resource
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from coordinator.enrolment.access import FleetAccess, prove_delivery, sole_coordinator
 from coordinator.enrolment.folder import FleetFolder
+from coordinator.enrolment.serve import allow_many_sockets
 from coordinator.recipe import Recipe
 from coordinator.roster import Expected
 from coordinator.switchboard import Switchboard
@@ -83,9 +83,7 @@ def start_broker(
     stack: contextlib.ExitStack, given: Address | None, port: int
 ) -> Callable[[str | None], tuple[Network, Address]]:
     """Starts the embedded broker if there is no other. The result connects, given a default topic prefix."""
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError):  # macOS states a limit that it does not grant
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # a socket for each device
+    allow_many_sockets()
     source = given or stack.enter_context(children.child("coordinator.broker", str(port)))
 
     def connect(prefix: str | None) -> tuple[Network, Address]:
