@@ -40,8 +40,8 @@ def bench(
             work = prepare(dataset, Path(stack.enter_context(tempfile.TemporaryDirectory())), rounds, python)
             about += f", {cores()} cores{f', Flower {version}' if version else ''}; {dataset.description}"
             rows["device"] = lambda: comparisons.device_rows(work)
-            rows["round"] = lambda: comparisons.empty_round_rows(work)
             rows["run"] = lambda: comparisons.whole_run_rows(work, repeats)
+            rows["round"] = lambda: comparisons.empty_round_rows(work)
         print(
             f"{about}. Medians; a step's peer is torch eager, and any other is Flower.\n\n{HEADER}",
             flush=True,

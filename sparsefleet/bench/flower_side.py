@@ -15,6 +15,7 @@ from sparsefleet.bench.work import Work, cores
 
 APP = Path(__file__).with_name("flower_app")
 _JOINED = "SuperNode ID"
+_LONGEST_POLL_SECONDS = 60  # that Flower allows
 _SETTLING_SECONDS = 2  # a SuperNode has joined while its SuperExec is still starting
 
 
@@ -31,8 +32,10 @@ def flower_whole_run(work: Work, folder: Path) -> Figures:
 def flower_empty_rounds(work: Work, folder: Path) -> Figures:
     """The clients do not even import torch."""
     flower = _Flower(work, folder, simulation=False)
-    for node in [flower.start_node(number) for number in range(len(work.devices))]:
-        node.seconds_until(_JOINED)
+    numbers = range(len(work.devices))
+    for first in numbers[:: cores()]:  # a few at a time, so that they do not all poll at the same moment
+        for node in [flower.start_node(number) for number in numbers[first : first + cores()]]:
+            node.seconds_until(_JOINED)
     _, result = flower.run(trains=False)
     return {"seconds": result["round_seconds"][1:], "megabytes": [result["bytes"][0] / work.rounds / 2**20]}
 
@@ -82,8 +85,14 @@ class _Flower:
         )
 
     def start_node(self, number: int) -> Program:
+        """Flower fails a task whose process takes 30 s to start, as it may if many start on one core.
+
+        So the more nodes there are, the less often each looks for tasks; the cores still stay busy.
+        """
+        seconds = min(max(len(self._work.devices) // cores(), 1), _LONGEST_POLL_SECONDS)
         own = ["--port", self._node_ports[number], "--node-config", f"partition-id={number}"]
-        return self._start("flower-supernode", "--insecure", "--superlink", self._address, *own)
+        command = ["flower-supernode", "--insecure", "--superlink", self._address, *own]
+        return self._start(*command, FLWR_SUPEREXEC_TASK_POLL_INTERVAL=str(seconds))
 
     def run(self, *options: str, trains: bool) -> tuple[float, Figures]:
         result, app = self._folder / "result.json", self._folder / "app"
@@ -95,8 +104,8 @@ class _Flower:
             raise run.failure("ended without a result")
         return seconds, msgspec.json.decode(result.read_bytes(), type=Figures)
 
-    def _start(self, *command: object) -> Program:
-        return Program(*command, folder=self._folder, settings=self._settings)
+    def _start(self, *command: object, **settings: str) -> Program:
+        return Program(*command, folder=self._folder, settings=self._settings | settings)
 
 
 def _project(work: Work, result: Path, trains: bool) -> dict[str, object]:
