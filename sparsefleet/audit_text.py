@@ -1,6 +1,6 @@
 """What `audit` prints."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -39,8 +39,8 @@ def ledger_csv(accounts: Accounts, by: str) -> Iterator[str]:
     """In pieces of whole lines."""
     part = {"round": slice(1), "device": slice(1, 2), "all": slice(2)}[by]
     yield ",".join([*("round", "device")[part], "direction", "formula", "skipped", "wire", *ITEMS]) + "\n"
-    keys: Iterator[tuple[int | str, ...]] = (key[part] for key in accounts.table)
-    groups, sums = accounts.table.summed(keys)
+    keys: Iterable[tuple[int | str, ...]] = accounts.table
+    groups, sums = accounts.table.summed(key[part] for key in keys)
     order = sorted(range(len(groups)), key=groups.__getitem__)
     line = "%s,%s" + ",%d" * (3 + len(ITEMS)) + "\n"
     for first in range(0, len(order), _GROUPS_AT_ONCE):
