@@ -17,13 +17,12 @@ log = logging.getLogger("sparsefleet")
 # "torch-cpu" runs the GPU's code on the processor, which is slow and serves only to check it.
 Kind = Literal["auto", "cpu", "cuda", "torch-cpu"]
 
-_LEAST_DEVICES_FOR_A_GPU = 64
 _LANES_FOR_CALIBRATION = 32
-_MOST_WORKERS_ON_A_GPU = 4
+_MOST_WORKERS_ON_A_GPU = 4  # each needs a context and lanes of its own
 
 
 class Placement(msgspec.Struct, frozen=True):
-    """`devices` train in a round. It is stored with the run."""
+    """`devices` train in a round."""
 
     kind: Kind = "cpu"
     devices: int = 1
@@ -41,31 +40,36 @@ class Placement(msgspec.Struct, frozen=True):
         return TorchAccelerator("cuda" if self.kind == "cuda" else "cpu", self.devices)
 
 
-def check_kind(kind: str) -> None:
-    if kind not in get_args(Kind):
+def settled(kind: Kind | None, *, on_ray: bool = False) -> Kind | None:
+    """What `auto` means here. Refuses a kind that cannot be had."""
+    if kind not in (None, *get_args(Kind)):
         raise UsageError(f"the accelerator is one of {', '.join(get_args(Kind))}, not {kind!r}")
-    if kind == "cuda" and not _has_cuda():
+    if on_ray:
+        if kind in ("cuda", "torch-cpu"):
+            raise UsageError("a Ray cluster trains on its processors: leave out --accelerator")
+        return "cpu"
+    if kind not in ("auto", "cuda"):
+        return kind
+    import torch
+
+    if torch.cuda.is_available():
+        return "cuda"
+    if kind == "cuda":
         raise UsageError(
             "--accelerator cuda needs an NVIDIA GPU, its driver, and a build of torch for CUDA: "
             "torch finds none here"
         )
+    return "cpu"
 
 
-def place(kind: Kind, store: "Store", simulated_devices: int) -> Placement:
-    """Under `auto` a resumed run stays where it was, since a GPU rounds otherwise than a processor."""
-    recipe, earlier = store.setup().recipe, store.fact("placement", Placement)
-    devices = min(recipe.cohort or simulated_devices, simulated_devices)
-    if kind == "auto":
-        kind = earlier.kind if earlier else "cuda" if devices >= _LEAST_DEVICES_FOR_A_GPU else "cpu"
-        kind = "cpu" if kind == "cuda" and not _has_cuda() else kind
-    if earlier and earlier.kind != kind:
-        log.warning("this run began on %s: on %s its last digits will differ", earlier.kind, kind)
-    placement = Placement(kind, devices or _LANES_FOR_CALIBRATION)
-    store.set_facts(placement=placement)
-    return placement
-
-
-def _has_cuda() -> bool:
-    import torch
-
-    return torch.cuda.is_available()
+def place(kind: Kind | None, store: "Store", simulated_devices: int) -> Placement:
+    """With no settled `kind`, a resumed run stays where it was: a GPU rounds otherwise than a processor."""
+    earlier = store.fact("accelerator", str)
+    if kind is None and earlier:
+        kind = settled("auto") if earlier == "cuda" else msgspec.convert(earlier, Kind)
+    kind = kind or "cpu"
+    if earlier and earlier != kind:
+        log.warning("this run was on %s: on %s its last digits will differ", earlier, kind)
+    store.set_facts(accelerator=kind)
+    devices = min(store.setup().recipe.cohort or simulated_devices, simulated_devices)
+    return Placement(kind, devices or _LANES_FOR_CALIBRATION)

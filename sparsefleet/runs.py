@@ -17,7 +17,7 @@ from replay.dataset import Dataset
 from replay.shard import Shard
 from replay.sources import GENERATED
 from sparsefleet import children, worker
-from sparsefleet.accelerating import Kind, Placement, check_kind, place
+from sparsefleet.accelerating import Kind, Placement, place, settled
 from sparsefleet.cluster.address import check_address
 from sparsefleet.cluster.simulation import RaySimulation
 from sparsefleet.connecting import Boards, given_broker, start_broker, switchboard_on
@@ -48,7 +48,7 @@ def simulate(
     login: PathLike | None = None,
     insecure: bool = False,
     port: int = 0,
-    accelerator: Kind = "auto",
+    accelerator: Kind | None = None,
     resume: bool = False,
     http: str | Dashboard | None = None,
     on_status: OnStatus | None = None,
@@ -62,9 +62,7 @@ def simulate(
     launch.recipe_for(None)  # a mistake in it should show before anything starts
     if ray is not None:
         check_address(ray)
-        if accelerator not in ("auto", "cpu"):
-            raise UsageError("devices on a Ray cluster train on its processors: leave out --accelerator")
-    check_kind(accelerator)
+    accelerator = settled(accelerator, on_ray=bool(ray))
     with contextlib.ExitStack() as stack:
         # It starts while the data loads.
         connect = start_broker(stack, given, port) if link == "mqtt" and not ray else None
@@ -80,7 +78,7 @@ def simulate(
             states = launch.folder.resolve() / "devices"
             expected = Expected(len(names), names, simulated=True)
             trainers = sum(not shard.evaluation_only for shard in dataset.shards)
-            placement = place("cpu" if ray else accelerator, store, trainers)
+            placement = place(accelerator, store, trainers)
             stack.enter_context(using(placement.open()))
             # Topics of its own keep a simulation away from other runs and real boards on a shared broker.
             own_prefix = secrets.token_hex(3) if broker else None
@@ -115,7 +113,7 @@ def coordinate(
     login: PathLike | None = None,
     insecure: bool = False,
     port: int = 1883,
-    accelerator: Kind = "auto",
+    accelerator: Kind | None = None,
     resume: bool = False,
     http: str | Dashboard | None = None,
     on_status: OnStatus | None = None,
@@ -123,7 +121,7 @@ def coordinate(
     """Runs the coordinator for devices that connect by themselves. `wait_for` defaults to all of `fleet`."""
     launch = Launch(out, recipe, settings, strategy, resume)
     dashboard = as_dashboard(http, insecure)
-    check_kind(accelerator)
+    accelerator = settled(accelerator)
     loaded = launch.load_task(task)
     launch.prepare_for_boards(loaded)
     boards = Boards(fleet, broker, login, insecure, port)

@@ -16,11 +16,11 @@ from coordinator.accelerator import PROCESSOR, Accelerator, Queues
 from coordinator.errors import RunError
 from edge_client.agent import Agent
 from edge_client.device import Device
-from edge_client.lanes import Lanes
 from edge_client.state import StateFolder
 from learn.learner import Learners
 from replay.shard import Shard
 from sparsefleet.accelerating import Placement
+from sparsefleet.device_threads import DeviceThreads
 from wire.address import Address, Topics
 from wire.errors import LinkError
 from wire.mqtt import MqttNetwork
@@ -75,7 +75,7 @@ def _main() -> None:
     hosting = msgspec.msgpack.decode(body, type=Hosting)
     network = MqttNetwork(hosting.address, _PATIENCE_SECONDS)
     shards, on = map(Shard.from_bytes, hosting.shards), hosting.placement.open()
-    queues = Lanes(network.fail).lane if on is PROCESSOR else None
+    queues = DeviceThreads(network.fail).queue if on is PROCESSOR else None
     host(shards, Path(hosting.state), network, hosting.address.topics, on, queues)
     del body, hosting, shards
     network.start()

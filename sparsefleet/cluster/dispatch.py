@@ -52,7 +52,7 @@ def work(order: tuple[str, Path, dict[int, Job], int | None], tell: Tell) -> Non
 
 
 def _send(job: Job, wanted: software.Software) -> Any:
-    keys, options = job.keys, job.options | {"accelerator": "cpu"}
+    keys, options = job.keys, job.options
     if options["link"] == "mqtt":
         options["workers"] = options["workers"] or 1  # a run has one CPU of its node
     seed = keys.seed if job.data in sources.GENERATED else 0  # so that the seeds share one copy of real data

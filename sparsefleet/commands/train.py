@@ -61,8 +61,7 @@ def add_accelerator_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--accelerator",
         choices=["auto", "cpu", "cuda", "torch-cpu"],
-        default="auto",
-        help="auto takes a GPU where it pays; torch-cpu checks the GPU's code without one",
+        help="auto takes a GPU if there is one; torch-cpu checks the GPU's code without one (cpu)",
     )
 
 

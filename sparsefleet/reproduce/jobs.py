@@ -56,7 +56,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
             if name
         ]
         options = dict(self.options)
-        if options.get("accelerator") in ("auto", "cpu"):  # the others round otherwise
+        if options.get("accelerator") == "cpu":  # the others round otherwise
             del options["accelerator"]
         digest = hashlib.sha256(msgspec.json.encode([inputs, chosen, options], order="sorted"))
         name = re.sub(r"[^A-Za-z0-9=.-]+", "_", self.title).lstrip(".-")[:_LONGEST_NAME]

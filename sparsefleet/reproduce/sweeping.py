@@ -14,7 +14,7 @@ from replay.durable import write_atomically
 from replay.folder_lock import exclusive
 from replay.sources import locate
 from replay.task import load_task
-from sparsefleet.accelerating import Kind, check_kind
+from sparsefleet.accelerating import Kind, settled
 from sparsefleet.cluster.address import check_address
 from sparsefleet.errors import UsageError, require_extra
 from sparsefleet.launch import PathLike, Settings
@@ -41,7 +41,7 @@ def sweep(
     hold_out: int = 0,
     link: Literal["mqtt", "memory"] = "memory",
     workers: int | None = None,
-    accelerator: Kind = "auto",
+    accelerator: Kind | None = None,
     ray: str | None = None,
 ) -> Table:
     """Every combination is one audited `simulate` under `out`. The same call again goes on where it stopped.
@@ -52,9 +52,7 @@ def sweep(
     require_extra("coordinator")
     if ray is not None:
         check_address(ray)
-        if accelerator not in ("auto", "cpu"):
-            raise UsageError("runs on a Ray cluster train on its processors: leave out --accelerator")
-    check_kind(accelerator)
+    accelerator = settled(accelerator, on_ray=bool(ray)) or "cpu"
     folder, settings, vary = Path(out).expanduser(), dict(settings or {}), dict(vary or {})
     recipes, data, tasks = _names(recipes), _names(data), _names(tasks)
     seeds = _seeds(seeds, settings, vary)

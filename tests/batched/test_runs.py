@@ -13,6 +13,7 @@ from coordinator.store import Store
 from coordinator.strategies.linkage import agglomerate
 from learn import seeds
 from learn.engine_learner import EngineLearner
+from sparsefleet.accelerating import Placement, place, settled
 from sparsefleet.errors import UsageError
 from tests.coordinator.test_tally import result, tally
 from tests.faults.test_awkward_moments import interrupt
@@ -110,3 +111,21 @@ def test_an_accelerator_that_is_not_there_is_refused_before_anything_is_written(
     with pytest.raises(UsageError, match=message):
         small_run(tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("has_gpu", "asked", "earlier", "expected"),
+    [
+        (True, None, None, "cpu"),
+        (True, "auto", None, "cuda"),
+        (False, "auto", None, "cpu"),
+        (True, None, "cuda", "cuda"),
+        (False, None, "cuda", "cpu"),
+        (True, "cpu", "cuda", "cpu"),
+    ],
+)
+def test_where_a_run_is_placed(monkeypatch, caplog, has_gpu, asked, earlier, expected):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: has_gpu)
+    store = Mock(**{"fact.return_value": earlier, "setup.return_value.recipe.cohort": 8})
+    assert place(settled(asked), store, 30) == Placement(expected, 8)
+    assert ("last digits" in caplog.text) == (earlier not in (None, expected))
