@@ -1,12 +1,17 @@
 """Loads an object from a user's Python file. Only the coordinator does this: boards never receive code."""
 
+import atexit
+import gc
 import hashlib
+import pkgutil
 import sys
 import traceback
 from pathlib import Path
 from types import ModuleType
 
 from export.errors import ModelError, describe
+
+_folders: list[Path] = []  # that this module has put on the import path
 
 
 def load_object(spec: str) -> object:
@@ -29,9 +34,9 @@ def _run_file(path: Path) -> ModuleType:
     module = ModuleType(f"_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
-    # The file may import its neighbours, but they must not hide installed packages.
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
+    _let_import_from(path.parent)
+    # The command line skips the last collection, but only that flushes a file which this code leaves open.
+    atexit.unregister(gc.freeze)
     try:
         exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
     except (Exception, SystemExit) as error:
@@ -42,3 +47,22 @@ def _run_file(path: Path) -> ModuleType:
         place = f"{path}, line {lines[-1]}" if lines else path
         raise ModelError(f"cannot load {place}: {describe(error)}") from error
     return module
+
+
+def _let_import_from(folder: Path) -> None:
+    """A file's neighbours must not hide installed packages, nor be hidden by those of an earlier file."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+        _folders.append(folder)
+    for other in {one for one in _folders if one != folder and str(one) in sys.path}:
+        sys.path.remove(str(other))
+        sys.path.append(str(other))
+        for name in _importable(other) & _importable(folder):
+            module = sys.modules.get(name)
+            if module and Path(getattr(module, "__file__", None) or "").parent in (other, other / name):
+                for loaded in [one for one in sys.modules if one.partition(".")[0] == name]:
+                    del sys.modules[loaded]
+
+
+def _importable(folder: Path) -> set[str]:
+    return {module.name for module in pkgutil.iter_modules([str(folder)])}

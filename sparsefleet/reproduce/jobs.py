@@ -15,6 +15,7 @@ from coordinator.report import FILE_NAME, Report
 from sparsefleet.errors import USER_ERRORS
 from sparsefleet.recipes import load_recipe
 from sparsefleet.runs import simulate
+from sparsefleet.user_files import code_files
 
 _LONGEST_NAME = 100
 DEALING = ("devices", "hold_out")  # options of `simulate` that can be swept as recipe keys are
@@ -48,7 +49,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
         """Named by all that decides the result, so that a changed recipe or file is never taken as done."""
         keys, unset = msgspec.structs.asdict(self.keys), msgspec.structs.asdict(Recipe())
         chosen = {key: value for key, value in keys.items() if value != unset[key]}
-        code = [value.rpartition(":")[0] for value in (keys["model"], keys["strategy"]) if ".py" in value]
+        specs = [value for value in (keys["model"], keys["strategy"]) if ".py" in value]
+        code = [str(file) for spec in specs for file in code_files(spec)]
         start = keys["init"] and str(Path(keys["init"], FILE_NAME))
         inputs = [
             _stamp(name)
