@@ -23,14 +23,18 @@ _PERCENT_SET_ASIDE = 10
 
 def prepared(dataset: Dataset, recipe: Recipe) -> Dataset:
     """For a simulation. Its coordinator gets no window that a device is scored on."""
-    if recipe.needs_records and not dataset.pools:
-        if recipe.calibration_data:
-            pools = _given_pools(recipe, dataset.task, _scored_windows(dataset, recipe))
-        else:
-            dataset = replace(dataset, task=_with_shares(dataset.task, recipe))
-            pools = _checked(_reserved_pools(dataset, recipe), recipe, "this data")
-        dataset = replace(dataset, pools=pools)
-    return partitioned(dataset, recipe)
+    pools = own_pools(dataset, recipe)
+    if recipe.needs_records and not pools:
+        dataset = replace(dataset, task=_with_shares(dataset.task, recipe))
+        pools = _checked(_reserved_pools(dataset, recipe), recipe, "this data")
+    return partitioned(replace(dataset, pools=pools), recipe)
+
+
+def own_pools(dataset: Dataset, recipe: Recipe) -> list[Pool]:
+    """The coordinator's records that are not taken from the devices."""
+    if recipe.needs_records and recipe.calibration_data and not dataset.pools:
+        return _given_pools(recipe, dataset.task, _scored_windows(dataset, recipe))
+    return dataset.pools
 
 
 def partitioned(dataset: Dataset, recipe: Recipe) -> Dataset:

@@ -14,7 +14,7 @@ from ray.exceptions import RayError, RayTaskError
 from coordinator.errors import RunError
 from coordinator.report import Report
 from replay import sources
-from replay.task import Task
+from replay.dataset import Dataset
 from sparsefleet.cluster import parcel, software
 from sparsefleet.cluster.driver import Tell
 from sparsefleet.cluster.files import write_folder
@@ -22,6 +22,7 @@ from sparsefleet.cluster.joining import REPLACEMENT_SECONDS, cpus, fetch, join
 from sparsefleet.errors import USER_ERRORS
 from sparsefleet.launch import Launch
 from sparsefleet.reproduce.jobs import Job
+from sparsefleet.run_data import own_pools
 
 _carry_out = ray.remote(num_cpus=1, max_retries=3)(parcel.carry_out)
 
@@ -29,10 +30,11 @@ _carry_out = ray.remote(num_cpus=1, max_retries=3)(parcel.carry_out)
 def work(order: tuple[str, Path, dict[int, Job], int | None], tell: Tell) -> None:
     """Tells each job's position and outcome."""
     cluster, working_folder, jobs, at_once = order
-    os.chdir(working_folder)  # the jobs' paths are the user's
     sources.keep_published_sets_in_memory()
     wanted = software.installed("torch", "scipy")
     join(cluster, wanted)
+    # The jobs' paths are the user's. Not sooner: Ray has its workers import from the folder that it joins in.
+    os.chdir(working_folder)
     waiting, running, had_cpus_at = deque(jobs), dict[Any, int](), time.monotonic()
     while waiting or running:
         if total := cpus():
@@ -57,21 +59,21 @@ def _send(job: Job, wanted: software.Software) -> Any:
         options["workers"] = options["workers"] or 1  # a run has one CPU of its node
     seed = keys.seed if job.data in sources.GENERATED else 0  # so that the seeds share one copy of real data
     dealing = options["devices"], options["hold_out"]
-    task, dataset = _dataset(job.data, job.task, keys.features, *dealing, seed)
-    recipe = Launch(job.folder, job.recipe, job.settings, None, resume=False).recipe_for(task)
+    dataset, stored = _dataset(job.data, job.task, keys.features, *dealing, seed)
+    recipe = Launch(job.folder, job.recipe, job.settings, None, resume=False).recipe_for(dataset.task)
     paths = parcel.paths_in(recipe)
-    packed = parcel.Parcel(recipe, Path(job.recipe).name, options, wanted)
-    return _carry_out.remote(packed, paths, dataset, *(_files(*named) for named in paths.items()))
+    packed = parcel.Parcel(recipe, Path(job.recipe).name, options, own_pools(dataset, recipe), wanted)
+    return _carry_out.remote(packed, paths, stored, *(_files(*named) for named in paths.items()))
 
 
 @functools.lru_cache(maxsize=4)
 def _dataset(
     data: str, task: str | None, features: bool, devices: int | None, hold_out: int, seed: int
-) -> tuple[Task, Any]:
+) -> tuple[Dataset, Any]:
     dataset = sources.load_dataset(
         data, task=task, features=features, devices=devices, hold_out=hold_out, seed=seed
     )
-    return dataset.task, ray.put(dataset)
+    return dataset, ray.put(dataset)
 
 
 @functools.cache

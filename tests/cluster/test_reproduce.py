@@ -11,6 +11,7 @@ from tests.cluster.test_simulate import leftovers, personal_models
 from tests.support.brokers import wait_for
 from tests.support.commands import sets
 from tests.support.runs import SMALL, report_of
+from tests.system.test_user_files import write
 
 pytestmark = pytest.mark.long
 
@@ -48,8 +49,7 @@ RUN = "ray::carry_out"
 
 
 def test_a_sweep_that_loses_a_worker_and_a_node_equals_a_local_one(cluster, on_head, sparsefleet, tmp_path):
-    for name, text in FILES.items():
-        (tmp_path / name).write_text(text)
+    write(tmp_path, FILES)
     sparsefleet("data", "split", "synthetic", "--devices", 4, "--out", "shards")
     first = ["--recipe", "fedavg", "--set", "model=net.py:build", "--link", "memory", "--out", "first"]
     sparsefleet("simulate", "--data", "shards", *QUICK, *first)
@@ -87,6 +87,18 @@ def test_a_sweep_that_loses_a_worker_and_a_node_equals_a_local_one(cluster, on_h
     assert "resuming" in sparsefleet(
         "simulate", "--data", "shards", "--resume", "--out", remote, *sets(rounds=11)
     )
+
+
+def test_the_working_folder_hides_nothing_and_a_worker_keeps_its_packages(cluster, sparsefleet, tmp_path):
+    files = {"export.py": "", "nets/__init__.py": ""}
+    for name in ("one", "two"):
+        files[f"nets/{name}.py"] = FILES["sizes.py"]
+        files[f"{name}.py"] = FILES["net.py"].replace("from sizes", f"from nets.{name}")
+        files[f"{name}.toml"] = f'extends = "fedavg"\nmodel = "{name}.py:build"\n'
+    write(tmp_path, files)
+    program = [*cluster.head.inside(tmp_path), Path(sys.executable).with_name("sparsefleet")]
+    sweep = ["reproduce", "--data", "synthetic", "--devices", 2, "--recipes", "one.toml", "two.toml"]
+    sparsefleet(*sweep, "--seeds", 1, *sets(rounds=1, epochs=1), "--ray", HEAD, program=program)
 
 
 def test_a_killed_sweep_leaves_nothing(cluster, sparsefleet, tmp_path):
