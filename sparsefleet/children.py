@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from coordinator.errors import RunError
@@ -15,12 +15,13 @@ from wire.network import Network
 
 
 @contextlib.contextmanager
-def child(module: str, *arguments: str) -> Iterator["subprocess.Popen[bytes]"]:
+def child(module: str, *arguments: str, inherits: Sequence[int] = ()) -> Iterator["subprocess.Popen[bytes]"]:
     """The module must exit when its standard input closes: that happens even if this process is killed."""
     process = subprocess.Popen(
         [sys.executable, "-m", module, *arguments],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
+        pass_fds=inherits,
         cwd=Path(__file__).parent.parent,  # or a user's export.py in the working folder would hide ours
         env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
         start_new_session=True,  # Ctrl-C reaches the parent alone, which then ends its children

@@ -22,6 +22,7 @@ from sparsefleet.cluster.address import check_address
 from sparsefleet.cluster.simulation import RaySimulation
 from sparsefleet.connecting import Boards, given_broker, start_broker, switchboard_on
 from sparsefleet.dashboard import Dashboard, as_dashboard, watched
+from sparsefleet.device_threads import shared_tokens
 from sparsefleet.errors import UsageError
 from sparsefleet.launch import Launch, PathLike, Settings
 from wire.address import Address, Topics
@@ -152,8 +153,9 @@ def _start_workers(
     placement: Placement,
 ) -> None:
     count = min(workers or placement.workers, len(shards))
+    tokens = stack.enter_context(shared_tokens(count))
     for first in range(count):
-        process = stack.enter_context(children.child("sparsefleet.worker"))
+        process = stack.enter_context(children.child("sparsefleet.worker", inherits=tokens))
         own = [shard.to_bytes() for shard in shards[first::count]]
-        hosting = worker.Hosting(address, str(states), own, placement)
+        hosting = worker.Hosting(address, str(states), own, placement, tokens)
         children.watch(process, "a device worker", network, hosting.to_input())

@@ -20,7 +20,7 @@ from edge_client.state import StateFolder
 from learn.learner import Learners
 from replay.shard import Shard
 from sparsefleet.accelerating import Placement
-from sparsefleet.device_threads import DeviceThreads
+from sparsefleet.device_threads import DeviceThreads, Tokens
 from wire.address import Address, Topics
 from wire.errors import LinkError
 from wire.mqtt import MqttNetwork
@@ -34,7 +34,8 @@ class Hosting(msgspec.Struct):
     address: Address
     state: str
     shards: list[bytes]
-    placement: Placement = Placement()
+    placement: Placement
+    tokens: Tokens
 
     def to_input(self) -> bytes:
         body = msgspec.msgpack.encode(self)
@@ -75,7 +76,7 @@ def _main() -> None:
     hosting = msgspec.msgpack.decode(body, type=Hosting)
     network = MqttNetwork(hosting.address, _PATIENCE_SECONDS)
     shards, on = map(Shard.from_bytes, hosting.shards), hosting.placement.open()
-    queues = DeviceThreads(network.fail).queue if on is PROCESSOR else None
+    queues = DeviceThreads(hosting.tokens, network.fail).queue if on is PROCESSOR else None
     host(shards, Path(hosting.state), network, hosting.address.topics, on, queues)
     del body, hosting, shards
     network.start()
