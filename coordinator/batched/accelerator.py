@@ -26,6 +26,7 @@ MOST_LANES = 256
 _LEAST_LANES_FOR_PASSES = 16  # even a lone device has many pieces
 _LEAST_BATCH, _LEAST_PIECE = 16, 32
 _PIECES_AT_A_TIME = 64  # bounds the results that are held
+_LANES_KEPT = 16  # a round may need a set for each cluster's graph, and for each power of two in a batch
 
 
 class TorchAccelerator(Accelerator):
@@ -37,7 +38,7 @@ class TorchAccelerator(Accelerator):
         self.device, self.lockstep = torch.device(device), Lockstep()
         self.name = torch.cuda.get_device_name(self.device) if device == "cuda" else "torch-cpu"
         self.training_lanes = min(devices, MOST_LANES)
-        self._lanes = lru_cache(maxsize=6)(partial(Lanes, device=self.device))
+        self._lanes = lru_cache(maxsize=_LANES_KEPT)(partial(Lanes, device=self.device))
 
     def learner(self, graph: Graph, windows: Floats, labels: Labels, mask: Mask, penalty: float) -> Learner:
         return _LaneLearner(self, graph, windows, labels, mask, penalty)
@@ -80,7 +81,7 @@ class _OnDevice:
             with self.call.lanes.device:
                 return self.call(items)
         except torch.OutOfMemoryError:
-            raise RunError("the GPU is out of memory: use fewer --workers, or --accelerator cpu") from None
+            raise RunError("the GPU is out of memory: use fewer --workers or --jobs") from None
 
 
 class _LaneLearner(Learner):

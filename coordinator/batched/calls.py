@@ -74,17 +74,18 @@ class Trainings:
         for steps in zip_longest(*courses):
             going = list(zip(trainings, steps, strict=True))
             lanes.load([step and (one.learner, step.chosen) for one, step in going])
-            # Each lane's rate, and its batch's share of the last epoch. Sent first, so that the host is free
-            # to draw the next step while this one runs.
-            factors = np.zeros((lanes.width, 2))
+            # Each lane's rate, its batch's share of the last epoch, and whether it is busy. Sent first, so
+            # that the host is free to draw the next step while this one runs.
+            factors = np.zeros((lanes.width, 3))
             for lane, (one, step) in enumerate(going):
                 if step:
                     counted = len(step.chosen) * (step.epoch == one.regimen.epochs - 1)
-                    factors[lane] = step.rate, counted / one.learner.records
-            rates, shares = torch.tensor(factors).split(1, 1)  # type: ignore[no-untyped-call]
+                    factors[lane] = step.rate, counted / one.learner.records, 1
+            rates, shares, busy = torch.tensor(factors).split(1, 1)  # type: ignore[no-untyped-call]
             changes = [step and step.changes for step in steps]
             loss, gradient = lanes.training_step(descent.weights, generators, changes)
-            losses += loss * shares
-            descent.step(gradient, rates.float())
+            idle = busy == 0  # its weights may overflow in a step that it would not take alone
+            losses += loss.masked_fill(idle, 0) * shares
+            descent.step(gradient.masked_fill_(idle, 0), rates.float())
         weights = descent.weights[: len(trainings)].cpu().numpy()
         return list(zip(weights, losses.ravel().tolist(), strict=False))

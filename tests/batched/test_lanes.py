@@ -133,6 +133,15 @@ def test_a_device_that_diverges_harms_no_other(device):
     assert "diverged" in diverged and all(0 < loss < 5 for loss in others)
 
 
+def test_a_lane_that_is_done_is_not_harmed_by_a_neighbours_further_steps(device):
+    def work(learner, weights, random):
+        rate = 1e6 if learner.records == RECORDS[1] else 0.01  # ends finite, but a further step overflows
+        return learner.train(weights, random, Regimen(2, 16, "sgd", rate))[0].tobytes()
+
+    setup = TorchAccelerator(device, 2), *built_in("small-cnn"), work
+    assert together(*setup, [1, 2])[0] == together(*setup, [1])[0]
+
+
 @settings(max_examples=15)
 @given(st.integers(0, 2**64), st.integers(1, 16), st.lists(st.sampled_from([0.1, 0.5, 1.0]), min_size=1))
 def test_dropout_masks_are_the_boards_bit_for_bit(device, seed, count, rates):

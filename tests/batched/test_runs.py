@@ -9,6 +9,7 @@ import torch
 import sparsefleet
 from coordinator.accelerator import using
 from coordinator.batched.accelerator import TorchAccelerator
+from coordinator.batched.calls import Trainings
 from coordinator.store import Store
 from coordinator.strategies.linkage import agglomerate
 from learn import seeds
@@ -72,6 +73,13 @@ def test_a_seed_fixes_the_result_across_links_workers_and_a_resume(tmp_path, kin
     with pytest.raises(KeyboardInterrupt):
         run("resumed", accelerator=kind)
     assert run("resumed", resume=True) == expected
+
+
+def test_a_rounds_devices_train_in_one_call(tmp_path, kind, monkeypatch):
+    sizes, call = [], Trainings.__call__
+    monkeypatch.setattr(Trainings, "__call__", lambda self, own: sizes.append(len(own)) or call(self, own))
+    small_run(tmp_path, "fedavg", settings=SHORT, accelerator=kind)
+    assert sizes == [3, 3, 3]
 
 
 def test_sums_are_the_processors_to_the_last_bit(device, monkeypatch):
