@@ -48,6 +48,8 @@ def test_sound_ledger_passes(run, capsys):
         ("UPDATE masks SET bits = x''", "but the formula has"),
         ("DELETE FROM masks", "which the run does not have"),
         (f"UPDATE ledger SET up = 'garbage' {LAST_TRAIN}", "cannot use"),
+        (bump("up", "$.items.unheard_of"), "cannot be booked"),
+        (f"UPDATE ledger SET round = 'one' {LAST_TRAIN}", "cannot use"),
         ("PRAGMA user_version = 99", "has format 99"),
     ],
 )
