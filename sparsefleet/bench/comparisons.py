@@ -13,6 +13,7 @@ from sparsefleet.bench.work import Work
 
 _EMPTY_ROUNDS = 3  # after a first, which also starts things
 _JOINING_DEVICES = 3
+_WHOLE_RUN_ROUNDS = 50
 
 Medians = dict[str, float]
 
@@ -20,9 +21,10 @@ Medians = dict[str, float]
 def whole_run_rows(work: Work, repeats: int) -> Iterator[Row]:
     ours, peer = _in_turn(our_side.our_whole_run, flower_side.flower_whole_run, work, repeats)
     size = f"{work.rounds} rounds of {work.cohort} among {len(work.devices)} devices"
-    yield Row(f"a FedAvg run: {size}", " s", ours["seconds"], peer.get("seconds"), 3)
+    target = 3 if work.rounds >= _WHOLE_RUN_ROUNDS else None  # Ray's start would flatter us in a short one
+    yield Row(f"a FedAvg run: {size}", " s", ours["seconds"], peer.get("seconds"), target)
     if peer:
-        yield Row("of that, a core spends in torch's training loop", " s", None, peer["training"])
+        yield Row("of that, in torch's training loop, for each core", " s", None, peer["training"])
     yield Row("its final accuracy", "%", ours["accuracy"], peer.get("accuracy"), compared=False)
 
 

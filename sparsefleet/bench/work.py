@@ -15,8 +15,8 @@ from replay.splits import Method, split
 from sparsefleet.recipes import load_recipe
 
 RECIPE = "fedavg"
-# Flower's FedAvg has neither a scaler nor personal models.
-SETTINGS = {"scaling": "none", "fine_tune_epochs": 0}
+# Flower's FedAvg has no scaler and no personal models, and ours is not to test between rounds either.
+SETTINGS = {"scaling": "none", "fine_tune_epochs": 0, "monitor": "false"}
 _SHORTEST_WINDOW = 4  # the paper CNN halves it twice
 
 
