@@ -60,7 +60,7 @@ def batched(on: Accelerator, model: Model, fleet: Sequence[Split]) -> Callable[[
 
 
 def looped(module: torch.nn.Module, fleet: Sequence[Split], device: str) -> Callable[[], list[Floats]]:
-    """At its best: all windows on the GPU already, one module, fused Adam, and no waiting between steps."""
+    """Eager torch, with all windows on the GPU already, fused Adam, and no waiting between steps."""
     module.to(device).train()
     start = {name: tensor.clone() for name, tensor in module.state_dict().items()}
     on_device = partial(torch.tensor, device=device)

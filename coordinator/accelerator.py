@@ -13,6 +13,8 @@ from learn.layout import Array, Floats, Labels, Namespace
 from learn.learner import Learner
 from learn.mask import Mask
 
+MOST_LANES = 256  # devices that a GPU trains at once
+
 Job = Callable[[], object]
 Defer = Callable[[Job], None]
 Queues = Callable[[], Defer]  # gives each device its own, whose jobs never overlap

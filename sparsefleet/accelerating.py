@@ -1,12 +1,13 @@
 """Which accelerator a run gets."""
 
 import logging
+import math
 import os
 from typing import TYPE_CHECKING, Literal, get_args
 
 import msgspec
 
-from coordinator.accelerator import PROCESSOR, Accelerator
+from coordinator.accelerator import MOST_LANES, PROCESSOR, Accelerator
 from sparsefleet.errors import UsageError
 
 if TYPE_CHECKING:
@@ -30,7 +31,8 @@ class Placement(msgspec.Struct, frozen=True):
     @property
     def workers(self) -> int:
         cores = len(os.sched_getaffinity(0))
-        return cores if self.kind == "cpu" else min(cores, _MOST_WORKERS_ON_A_GPU)
+        full_of_lanes = math.ceil(self.devices / MOST_LANES)
+        return cores if self.kind == "cpu" else min(cores, full_of_lanes, _MOST_WORKERS_ON_A_GPU)
 
     def open(self) -> Accelerator:
         if self.kind == "cpu":

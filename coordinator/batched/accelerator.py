@@ -10,7 +10,7 @@ import torch
 from array_api_compat import torch as torch_by_numpys_names
 from numpy.typing import NDArray
 
-from coordinator.accelerator import Accelerator, Defer, Item, Queues, Result
+from coordinator.accelerator import MOST_LANES, Accelerator, Defer, Item, Queues, Result
 from coordinator.batched.calls import Pass, Passes, Training, Trainings
 from coordinator.batched.lanes import Lanes
 from coordinator.batched.lockstep import Lockstep, queues_in
@@ -22,7 +22,6 @@ from learn.learner import Learner, Piece
 from learn.mask import Mask
 from learn.regimen import Regimen
 
-MOST_LANES = 256
 _LEAST_LANES_FOR_PASSES = 16  # even a lone device has many pieces
 _LEAST_BATCH, _LEAST_PIECE = 16, 32
 _PIECES_AT_A_TIME = 64  # bounds the results that are held

@@ -6,6 +6,7 @@ the host only skips ahead, and one matrix product gives every state on the way.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -25,11 +26,16 @@ _DIGITS = 8  # of 16 bits in a state: their products with 32 bits add up exactly
 class DropoutMasks:
     def __init__(self, dropouts: Sequence[Dropout], batch: int) -> None:
         self._dropouts, self._batch = dropouts, batch
-        most = max((draws_for(dropout, batch) for dropout in dropouts), default=0)
-        self._strides = list(
-            accumulate(range(most), lambda n, _: (n * _MULTIPLIER + 1) % _MODULUS, initial=0)
-        )
-        self._table = torch.tensor(_product_table(_digits(self._strides[1:])))
+
+    @cached_property
+    def _strides(self) -> list[int]:
+        """How many strides so many draws make."""
+        most = max(draws_for(dropout, self._batch) for dropout in self._dropouts)
+        return list(accumulate(range(most), lambda n, _: (n * _MULTIPLIER + 1) % _MODULUS, initial=0))
+
+    @cached_property
+    def _table(self) -> Tensor:
+        return torch.tensor(_product_table(_digits(self._strides[1:])), dtype=torch.float64)
 
     def keys(self, draws: Sequence[tuple[np.random.Generator, int] | None]) -> NDArray[np.float64]:
         """[lane, layer, digit], from each lane's generator and batch size. The generators skip the masks."""
@@ -37,7 +43,7 @@ class DropoutMasks:
             return np.empty((len(draws), 0))
         idle = [0, 0] * len(self._dropouts)
         numbers = [number for lane in draws for number in (self._skip(*lane) if lane else idle)]
-        return _digits(numbers).reshape(len(draws), -1, 2 * _DIGITS)
+        return _digits(numbers).reshape(len(draws), -1, 2 * _DIGITS).astype(np.float64)
 
     def masks(self, keys: Tensor) -> list[Tensor]:
         """For each layer, what `draw_mask` gives for a whole batch, with the lanes in front."""
@@ -68,15 +74,15 @@ class DropoutMasks:
         return kept.reshape(-1, *shape).float() * (1 / (1 - dropout.rate))
 
 
-def _digits(numbers: Sequence[int]) -> NDArray[np.float64]:
+def _digits(numbers: Sequence[int]) -> NDArray[np.uint16]:
     packed = b"".join(number.to_bytes(2 * _DIGITS, "little") for number in numbers)
-    return np.frombuffer(packed, "<u2").reshape(-1, _DIGITS).astype(np.float64)
+    return np.frombuffer(packed, "<u2").reshape(-1, _DIGITS)
 
 
-def _product_table(factors: NDArray[np.float64]) -> NDArray[np.float64]:
+def _product_table(factors: NDArray[np.uint16]) -> NDArray[np.int64]:
     """[quarter, digit, draw]: a key times it is stride·factor + state, in 32-bit parts before carries."""
-    table = np.zeros((_DIGITS, 2 * _DIGITS, len(factors)))
+    table = np.zeros((_DIGITS, 2 * _DIGITS, len(factors)), np.uint16)
     for digit in range(_DIGITS):
         table[digit:, digit] = factors.T[: _DIGITS - digit]
         table[digit, _DIGITS + digit] = 1
-    return table[0::2] + table[1::2] * 2**16
+    return table[0::2] + (table[1::2].astype(np.int64) << 16)
