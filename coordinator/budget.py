@@ -19,10 +19,14 @@ class Fit(msgspec.Struct):
     asked_rounds: int
     costs: list[int]  # the most that each round is forecast to cost a device, and lastly the end
 
-    def allows_round(self, number: int, spending: Spending, device: str) -> bool:
+    def reserve(self, number: int) -> int:
+        """What a device must have left to be drawn in this round."""
         *rounds, end = self.costs
         cost = rounds[min(number, len(rounds)) - 1] if rounds else 0
-        return spending.allows(device, round(_RESERVE_FACTOR * (cost + end)))
+        return round(_RESERVE_FACTOR * (cost + end))
+
+    def allows_round(self, number: int, spending: Spending, device: str) -> bool:
+        return spending.allows(device, self.reserve(number))
 
 
 Fitter = Callable[[Setup, Mapping[str, int]], Fit]  # takes each device's training records

@@ -6,12 +6,14 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from coordinator.budget import Fit
 from coordinator.recipe import Recipe
 from coordinator.strategies.base import Strategy
 from replay.task import Task
 from sparsefleet.errors import UsageError
 from sparsefleet.planning.forecast import Conditions, Forecast, forecast
 from sparsefleet.planning.rehearsal import rehearse
+from wire.meter import with_overheads
 
 # Room for the forecast's error. Devices that are drawn more than others sit out the last rounds.
 _PLANNED_SHARE = 0.9
@@ -32,6 +34,7 @@ def fitted_forecast(
         made = forecast(rehearse(replace(recipe, rounds=rounds), task, windows, strategy), conditions, rounds)
         usual = statistics.fmean(count for device, count in made.by_device.items() if windows[device])
         needed = max(usual, min(max(made.by_round) + made.by_round[-1], max(made.by_device.values())))
+        needed = max(needed, _PLANNED_SHARE * _least_to_be_drawn(made))
         fixed = min(made.by_round[-1], usual / 2)
         return made, needed, math.floor(rounds * (room - fixed) / (needed - fixed))
 
@@ -49,3 +52,9 @@ def fitted_forecast(
                 f"raise it to {math.ceil(needed / _PLANNED_SHARE):,} or more{hint}"
             )
         rounds = max(min(suggested, rounds - 1), 1)
+
+
+def _least_to_be_drawn(made: Forecast) -> int:
+    """Under a smaller budget most of some round's devices would sit out, and training might end there."""
+    fit, rounds = Fit(made.rounds, made.rounds, made.by_round), enumerate(made.spent_before, 1)
+    return max((spent + with_overheads(fit.reserve(number)) for number, spent in rounds), default=0)

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import median_high
 
 import msgspec
 
@@ -37,6 +38,7 @@ class Forecast(msgspec.Struct, kw_only=True):
     tls: int
     by_device: dict[str, int]  # TLS included
     by_round: list[int]  # the most for one device; the last is for fine-tuning and testing
+    spent_before: list[int]  # each round, by the median one of its devices
     seconds: float
 
 
@@ -63,7 +65,9 @@ def forecast(rehearsal: Rehearsal, conditions: Conditions, rounds: int) -> Forec
     both: Counter[tuple[str, int]] = wire + tls
     by_stand_in: Counter[str] = Counter()
     by_round = [0] * (rounds + 2)
-    for (device, number), count in both.items():
+    spent: list[list[int]] = [[] for _ in by_round]
+    for (device, number), count in sorted(both.items()):
+        spent[number].append(by_stand_in[device])
         by_stand_in[device] += count
         by_round[number] = max(by_round[number], count)
     parts = rehearsal.parts
@@ -79,6 +83,7 @@ def forecast(rehearsal: Rehearsal, conditions: Conditions, rounds: int) -> Forec
         tls=of_the_fleet(tls),
         by_device=dict(sorted(by_device.items())),
         by_round=by_round[1:],
+        spent_before=[median_high(own or [0]) for own in spent[1:-1]],
         seconds=seconds,
     )
 

@@ -73,8 +73,17 @@ def test_run_fits_itself_to_the_budget_and_still_prunes(tmp_path):
     assert sparsefleet.evaluate(tmp_path, data="synthetic", devices=5, local_epochs=1).columns
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("budget", [14_000, 18_000])
+def test_a_tight_budget_runs_every_round_that_it_plans(tmp_path, budget):
+    settings = {"cohort": 3, "device_budget": budget, "fine_tune_epochs": 0, "epochs": 1}
+    report = sparsefleet.simulate("synthetic", tmp_path, devices=30, link="memory", settings=settings)
+    assert report.rounds_completed == report.recipe.rounds and report.sparsity >= 0.7
+
+
 def test_training_ends_when_nobody_can_afford_a_round_and_all_are_still_scored(tmp_path, monkeypatch):
     monkeypatch.setattr(fitting, "_PLANNED_SHARE", 2)
+    monkeypatch.setattr(fitting, "_least_to_be_drawn", lambda made: 0)
     report = small_run(tmp_path, "fedavg", devices=2, settings=DELTA | {"device_budget": 25_000})
     assert all(one.notes["clusters"][0]["devices"] for one in report.rounds)
     assert 1 < report.rounds_completed < report.recipe.rounds
