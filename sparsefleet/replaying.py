@@ -175,7 +175,8 @@ def send(selection: Selection, pacing: Pacing, write: Callable[[bytes], object])
 def _announce_models(path: Path, models: Models, selection: Selection) -> None:
     if not models.of_device:
         return
-    log.info("models    the run's, before fine-tuning; a device's own is in %s", path / "devices" / "NAME")
+    own = path / "devices" / "NAME" if (path / "devices").is_dir() else "its state folder"
+    log.info("models    the run's, before fine-tuning; a device's own is in %s", own)
     strangers = [stream.subject for stream in selection.streams if not models.own(stream)]
     if strangers and len({model.id for model in models.of_device.values()}) > 1:
         log.info(
