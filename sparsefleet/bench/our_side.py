@@ -1,5 +1,6 @@
 """sparsefleet's side of each trial, through the command line as a user runs it."""
 
+import json
 import sys
 from itertools import pairwise
 from pathlib import Path
@@ -97,7 +98,8 @@ def _plain_link(name: str, port: int) -> list[str]:
 
 def _run_options(work: Work) -> list[str]:
     settings = SETTINGS | {"rounds": work.rounds, "cohort": work.cohort, "epochs": work.epochs, "quorum": 1}
-    return ["--out", _RUN, "--recipe", RECIPE, *(f"--set={key}={value}" for key, value in settings.items())]
+    overrides = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
+    return ["--out", _RUN, "--recipe", RECIPE, *overrides]
 
 
 def _report(work: Work, folder: Path) -> Report:

@@ -16,7 +16,7 @@ from sparsefleet.recipes import load_recipe
 
 RECIPE = "fedavg"
 # Flower's FedAvg has no scaler and no personal models, and ours is not to test between rounds either.
-SETTINGS = {"scaling": "none", "fine_tune_epochs": 0, "monitor": "false"}
+SETTINGS = {"scaling": "none", "fine_tune_epochs": 0, "monitor": False}
 _SHORTEST_WINDOW = 4  # the paper CNN halves it twice
 
 
