@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 DATA ?= synthetic
 BIN := .venv/bin
 INSTALLED := .venv/.installed
@@ -9,8 +9,8 @@ export ORT_DISABLE_TELEMETRY := 1
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+$(INSTALLED): pyproject.toml constraints.txt .python-version
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[coordinator,data,ray,tflite,dev]"
 	touch $@
 

@@ -90,7 +90,7 @@ class Pacer:
                     yield self._when_due(piece, float(sampled[end - 1]), float(arrivals[end - 1]))
                     start = end
             if len(kept):
-                last_kept, last_arrival = sent + kept[-1], arrivals[-1]
+                last_kept, last_arrival = sent + int(kept[-1]), arrivals[-1]
             elif block.after_gap:
                 last_kept = -math.inf
             self.lost += count - accounted

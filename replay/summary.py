@@ -24,10 +24,11 @@ def summarise(dataset: Dataset) -> str:
         sides = [side for method in METHODS for side in count_windows(shard, task, method)]
         counts[index] = np.transpose(sides)
 
+    classes: list[list[str | int]]
     classes = [[label, *row] for label, row in zip(task.labels, counts.sum(axis=0).tolist(), strict=True)]
     classes.append(["all", *counts.sum(axis=(0, 1)).tolist()])
     segments = [segment for shard in shards for segment in shard.segments]
-    devices = [
+    devices: list[list[str | int]] = [
         [shard.name + _subject_note(shard.name, shard.subjects, shard.evaluation_only), *row]
         for shard, row in zip(shards[:MAX_DEVICES_LISTED], counts.sum(axis=1).tolist(), strict=False)
     ]

@@ -102,7 +102,7 @@ class Strategy(ABC):
         if self.recipe.sampling == "turns":
             drawn = in_turn(self.recipe.seed, fleet, size, number)
         else:
-            drawn = [fleet[position] for position in random.choice(len(fleet), size, replace=False)]
+            drawn = [fleet[position] for position in random.choice(len(fleet), size, replace=False).tolist()]
         # A quorum of everyone asks for the very same run, whoever has to be waited for.
         if self.recipe.quorum < 1 and any(device in self.away for device in drawn):
             taken = {*drawn, *self.away}

@@ -90,8 +90,8 @@ def _removal_order(layout: Layout, channels: Channels, scores: Vector) -> list[i
     places: dict[int, dict[tuple[str, int], int]] = defaultdict(dict)
     for tensor, _ in layout.kernels():
         for position, axis in enumerate(channels.of_parameters[tensor.name]):
-            for channel, indices in zip(*np.unique(axis[axis != FIXED], return_counts=True), strict=True):
-                places[int(channel)][tensor.name, position] = int(indices)
+            for number, indices in zip(*np.unique(axis[axis != FIXED], return_counts=True), strict=True):
+                places[int(number)][tensor.name, position] = int(indices)
     rivals = defaultdict(list)
     for channel in sorted(places, key=lambda channel: -scores[channel]):
         rivals[tuple(places[channel])].append(channel)

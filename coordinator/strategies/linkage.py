@@ -33,7 +33,7 @@ def agglomerate(vectors: Sequence[Floats], clusters: int, seed: int = 0) -> list
         return list(range(len(vectors)))
     count = max(MOST_LINKED, 2 * clusters)
     sample = np.sort(seeds.generator(seed, "linked").permutation(len(vectors))[:count])
-    linked = _directions([vectors[position] for position in sample])
+    linked = _directions([vectors[position] for position in sample.tolist()])
     own = _link(linked, clusters)
     if len(sample) == len(vectors):
         return [int(label) for label in own]

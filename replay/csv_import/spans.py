@@ -136,4 +136,4 @@ def _keys(table: Table, column: Column | None) -> NDArray[np.str_] | None:
     if column is None:
         return None
     codes, names = table.names(column)
-    return np.array([label_key(name.replace("\\", "/")) for name in names])[codes]
+    return np.array([label_key(name.replace("\\", "/")) for name in names], np.str_).take(codes)

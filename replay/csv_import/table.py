@@ -160,7 +160,7 @@ class Table:
         if len(rows) > max(3, len(values) // 100) or 2 * len(rows) > len(values):
             cell = str(self.cells(column).iloc[rows[0]])[:40]
             raise DataError(
-                f"line {self.line(rows[0])}: {cell!r} in column {column.text!r} is not {what}, "
+                f"line {self.line(int(rows[0]))}: {cell!r} in column {column.text!r} is not {what}, "
                 f"nor are {len(rows) - 1:,} more"
                 + ("; give --decimal if the mark is the cause" if NUMBER.fullmatch(cell) else "")
             )

@@ -30,7 +30,7 @@ from wire.secure.messages import Confirm, Confirmed, Deal, Dealt, MaskInput, Sha
 
 
 def enrol(monkeypatch, minimum, stranger=None):
-    def device(shard, state):
+    def device(shard, state, learners):
         credentials = issue(OPEN_AUTHORITY if shard.name == stranger else bytes(32), shard.name)
         policy = Policy(credentials, minimum)
         return Device(
