@@ -15,9 +15,12 @@ TIMEOUT_SECONDS = 60
 _CHUNK_BYTES = 2**16
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "sparsefleet")
+
+
 def cache_path(known: KnownSet) -> Path:
-    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(cache, "sparsefleet", known.archive_name)
+    return cache_folder() / known.archive_name
 
 
 def cached(known: KnownSet) -> Path:

@@ -13,6 +13,7 @@ from learn.layout import Layout
 from learn.model import Model
 from replay.task import Task
 from sparsefleet.errors import UsageError
+from sparsefleet.model_cache import cached_model
 
 log = logging.getLogger("sparsefleet")
 
@@ -36,14 +37,19 @@ def starting_model(recipe: Recipe, task: Task) -> Model:
 
 
 def new_model(recipe: Recipe, task: Task) -> Model:
-    from export.host.compiler import compile_module  # imports torch, which a resumed run does without
-    from export.host.models import build_module
-
     shape = {"window": task.window, "channels": len(task.channels)}
-    module = build_module(
-        recipe.model, **shape, classes=len(task.labels), seed=recipe.seed, width=recipe.width
-    )
-    return Model(*compile_module(module, **shape))
+    classes, seed, width = len(task.labels), recipe.seed, recipe.width
+
+    def build() -> Model:
+        from export.host.compiler import compile_module  # imports torch
+        from export.host.models import build_module
+
+        module = build_module(recipe.model, **shape, classes=classes, seed=seed, width=width)
+        return Model(*compile_module(module, **shape))
+
+    if ".py" in recipe.model:  # a user's code may depend on anything
+        return build()
+    return cached_model((recipe.model, shape, classes, seed, width), build)
 
 
 def earlier_run(folder: str) -> tuple[Setup, Model]:

@@ -12,6 +12,7 @@ from tests.support.commands import Commands
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of their processes would compile the project anew
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -25,6 +26,12 @@ def unavailable(reason):
     if os.environ.get("CI"):
         pytest.fail(f"CI may not skip: {reason}")
     pytest.skip(reason)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """The tests' processes share the networks that they compile, and leave the user's cache alone."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")

@@ -77,6 +77,7 @@ def _join_and_train(work: Work, folder: Path, coordinator: Program, links: dict[
 
 def _start(folder: Path, *arguments: object) -> Program:
     settings = {"PYTHONPATH": str(Path(__file__).parents[2])}  # this very copy of the program
+    settings["XDG_CACHE_HOME"] = str(folder)  # and a first run, which has its network to compile
     return Program(sys.executable, "-m", "sparsefleet", *arguments, folder=folder, settings=settings)
 
 

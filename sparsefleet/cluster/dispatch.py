@@ -15,7 +15,8 @@ from coordinator.errors import RunError
 from coordinator.report import Report
 from replay import sources
 from replay.dataset import Dataset
-from sparsefleet.cluster import parcel, software
+from sparsefleet import software
+from sparsefleet.cluster import parcel
 from sparsefleet.cluster.driver import Tell
 from sparsefleet.cluster.files import write_folder
 from sparsefleet.cluster.joining import REPLACEMENT_SECONDS, cpus, fetch, join

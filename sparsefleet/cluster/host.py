@@ -7,7 +7,7 @@ import ray
 
 from edge_client.device import Device
 from replay.shard import Shard
-from sparsefleet.cluster import software
+from sparsefleet import software
 from sparsefleet.cluster.files import Files, read_folder, scratch, write_folder
 from sparsefleet.worker import simulated_device
 from wire.messages import Answer, Request

@@ -11,7 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from coordinator.errors import RunError
 from sparsefleet.cluster.driver import ENVIRONMENT
-from sparsefleet.cluster.software import Software
+from sparsefleet.software import Software
 
 _JOIN_SECONDS = 20
 _PROBE_SECONDS = 120
@@ -76,7 +76,7 @@ def _probe_nodes(wanted: Software) -> None:
     # A nested function travels as code, so it also runs where sparsefleet is missing.
     def probe(node: str) -> str | None:
         try:
-            from sparsefleet.cluster.software import require
+            from sparsefleet.software import require
 
             require(wanted, node)
         except ImportError as error:

@@ -15,7 +15,7 @@ from coordinator.recipe import Recipe
 from coordinator.report import Report
 from replay.dataset import Dataset
 from replay.pool import Pool
-from sparsefleet.cluster import software
+from sparsefleet import software
 from sparsefleet.cluster.files import Files, read_folder, scratch, write_folder
 from sparsefleet.reproduce.jobs import audited
 from sparsefleet.runs import simulate

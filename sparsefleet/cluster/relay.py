@@ -17,7 +17,7 @@ from edge_client.agent import Agent
 from edge_client.device import Device
 from edge_client.state import StateFolder
 from replay.shard import Shard
-from sparsefleet.cluster import software
+from sparsefleet import software
 from sparsefleet.cluster.driver import Tell
 from sparsefleet.cluster.files import read_folder, write_folder
 from sparsefleet.cluster.host import Host

@@ -1,4 +1,4 @@
-"""A node must run the driver's very code, or its results could differ unnoticed."""
+"""The code that results depend on. A Ray node must run the driver's, or they could differ unnoticed."""
 
 import functools
 import hashlib
@@ -33,7 +33,7 @@ def _version(name: str) -> str:
 
 def _code_digest() -> str:
     """Two checkouts share a version number."""
-    root, digest = Path(__file__).parents[2], hashlib.sha256()
+    root, digest = Path(__file__).parents[1], hashlib.sha256()
     for package in _PACKAGES:
         for path in sorted((root / package).rglob("*.py")):
             digest.update(path.read_bytes())
