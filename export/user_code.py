@@ -1,7 +1,5 @@
 """Loads an object from a user's Python file. Only the coordinator does this: boards never receive code."""
 
-import atexit
-import gc
 import hashlib
 import pkgutil
 import sys
@@ -35,8 +33,6 @@ def _run_file(path: Path) -> ModuleType:
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     _let_import_from(path.parent)
-    # The command line skips the last collection, but only that flushes a file which this code leaves open.
-    atexit.unregister(gc.freeze)
     try:
         exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
     except (Exception, SystemExit) as error:

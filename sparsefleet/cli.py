@@ -1,8 +1,6 @@
 """The `sparsefleet` command."""
 
 import argparse
-import atexit
-import gc
 import io
 import logging
 import signal
@@ -56,7 +54,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Also where a shell started us with SIGINT ignored, and for systemd's SIGTERM: clean up, then stop.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
-    atexit.register(gc.freeze)  # or leaving would take 0.4 s to sift through torch's objects
     try:
         return args.run(args) or 0
     except BrokenPipeError:
