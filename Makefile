@@ -17,8 +17,9 @@ $(INSTALLED): pyproject.toml constraints.txt .python-version
 demo: install
 	$(BIN)/sparsefleet simulate --data "$(DATA)" --out "runs/demo-$$(date +%Y%m%d-%H%M%S)"
 
+# One process more than two cores, since many tests wait for a time limit.
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not long"
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m "not long"
 
 test-long: install
 	$(BIN)/pytest -s -m long

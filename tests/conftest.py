@@ -28,6 +28,12 @@ def unavailable(reason):
     pytest.skip(reason)
 
 
+def find_python(version):
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    found = sorted(pyenv.glob(f"versions/{version}.*/bin/python")) or [shutil.which(f"python{version}")]
+    return found[-1] or unavailable(f"needs Python {version}")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     """The tests' processes share the networks that they compile, and leave the user's cache alone."""

@@ -1,10 +1,7 @@
 """Runs the Flower peer on the windows that sparsefleet's devices train on. Linux only.
 
-Flower needs an environment of its own:
-
-    python3 -m venv ~/flower && ~/flower/bin/pip install -r benchmarks/flower/requirements.txt
-
-It runs with its telemetry and Ray's off, in a network namespace that has only loopback.
+Flower needs an environment of its own, as docs/speed.md says. It runs with its telemetry and Ray's off, in a
+network namespace that has only loopback.
 """
 
 import json

@@ -13,8 +13,8 @@ from sparsefleet.bench.start_up import start_up_rows
 from sparsefleet.bench.table import HEADER, Row
 from sparsefleet.errors import UsageError, has_extra
 
-FLOWER = "flwr[simulation]==1.42.0"
-_INSTALL_FLOWER = f'python3 -m venv ~/flower && ~/flower/bin/pip install "{FLOWER}" torch'
+FLOWER = "flwr[simulation]==1.47.0"
+_INSTALL_FLOWER = f'python3.14 -m venv ~/flower && ~/flower/bin/pip install "{FLOWER}" torch'
 _FLEET_PARTS = ("run", "round", "device")
 _BURSTS_PER_REPEAT = 5
 

@@ -2,11 +2,14 @@
 # The three units under a real systemd: a Debian container is booted, set up as docs/boards.md says, and then
 # rebooted and killed in the middle of a run. It is host and board at once, and has only a loopback network.
 # Usage: tests/deploy/booted_run.sh [FOLDER]. A FOLDER is kept, and its Debian system is used again.
-# It needs root, `make install` on Python 3.11, package indexes, and Debian's mmdebstrap and systemd-container.
+# It needs root, package indexes, Debian's mmdebstrap and systemd-container, and `make install` from a Python
+# that has a folder of its own and runs on Debian 12.
 set -euo pipefail
 export ORT_DISABLE_TELEMETRY=1
 clone=$(cd "$(dirname "$0")/../.." && pwd)
-packages=$(realpath "$clone/.venv/lib/python3.11/site-packages")
+python=python$(cat "$clone/.python-version")
+packages=$(realpath "$clone/.venv/lib/$python/site-packages")
+prefix=$("$clone/.venv/bin/python" -c 'import sys; print(sys.base_prefix)')
 rounds=100
 
 kept=${1:+$(realpath -m "$1")}
@@ -41,7 +44,8 @@ boot() {
         for cgroup in "${cgroups[@]}"; do echo $BASHPID >"$cgroup/cgroup.procs"; done
         exec systemd-nspawn --quiet --boot --directory "$guest" --machine "sparsefleet-$$" --register=no \
             --keep-unit --private-network --private-users=pick --private-users-ownership=chown \
-            --link-journal=no --resolv-conf=off --console=read-only --bind-ro "$packages:/opt/packages"
+            --link-journal=no --resolv-conf=off --console=read-only --bind-ro "$packages:/opt/packages" \
+            --bind-ro "$prefix:/opt/python"
     ) >>"$guest/../console.log" 2>&1 </dev/null &
     nspawn=$!
     eventually find_init
@@ -89,10 +93,10 @@ inside sh -ec '
     install -D --owner pi /home/ann/.ssh/id_ed25519.pub /home/pi/.ssh/authorized_keys
     echo "127.0.0.1 localhost $(uname -n)" >/etc/hosts
     echo ORT_DISABLE_TELEMETRY=1 >/etc/environment'
-# In place of `make install`, the environment borrows this machine's packages.
-as_ann 'python3 -m venv --without-pip .venv
-    echo /opt/packages >.venv/lib/python3.11/site-packages/borrowed.pth
-    .venv/bin/python -m pip install --quiet --no-index --no-deps --no-build-isolation --ignore-installed --editable .
+# In place of `make install`, the environment borrows this machine's Python and packages.
+as_ann "/opt/python/bin/$python -m venv --without-pip .venv
+    echo /opt/packages >.venv/lib/$python/site-packages/borrowed.pth"
+as_ann '.venv/bin/python -m pip install --quiet --no-index --no-deps --no-build-isolation --ignore-installed --editable .
     sparsefleet fleet init --host 127.0.0.1 --port 8884
     sparsefleet fleet add s01
     sparsefleet data split synthetic --devices 1 --out walks

@@ -1,14 +1,13 @@
 """Boards with real wheels, which need a package index."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.conftest import ROOT, unavailable
+from tests.conftest import ROOT, find_python, unavailable
 from tests.security.conftest import make_fleet
 from tests.support.commands import sets
 from tests.support.runs import SMALL, report_of
@@ -16,12 +15,6 @@ from tests.support.runs import SMALL, report_of
 pytestmark = pytest.mark.long
 
 CAP_MB = 256
-
-
-def find_python(version):
-    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    found = sorted(pyenv.glob(f"versions/{version}.*/bin/python")) or [shutil.which(f"python{version}")]
-    return found[-1] or unavailable(f"needs Python {version}")
 
 
 def test_boards_on_python_3_10_and_3_13_train_the_paper_cnn_under_a_memory_cap(
@@ -84,8 +77,8 @@ def test_an_emulated_32_bit_board_installs_and_replays_through_tflite(tmp_path, 
 def test_the_units_serve_a_run_under_systemd_across_a_reboot(program):
     for needed in ("systemd-nspawn", "mmdebstrap"):
         program(needed)
-    if os.geteuid() != 0 or sys.version_info[:2] != (3, 11):
-        unavailable("needs root, and Debian 12's version of Python")
+    if os.geteuid() != 0 or sys.base_prefix == "/usr":
+        unavailable("needs root, and a Python with a folder of its own")
     output = subprocess.check_output([ROOT / "tests/deploy/booted_run.sh"], text=True)
     assert "The ledger reconciles." in output
     assert "The three units served the run, across a reboot and a kill." in output

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ from ai_edge_litert.interpreter import Interpreter
 from export.board.files import export_model
 from export.board.runtime import Classifier
 from export.errors import ModelError
-from tests.conftest import unavailable
+from tests.conftest import find_python
 from tests.export.exported import FLOAT_TOLERANCE, INT8_TOLERANCE, MODULES, case_of, paper_case
 
 FORMATS = ["onnx", "tflite"]
@@ -143,9 +142,7 @@ print(classifier.labels, *sorted({"tflite_runtime", "ai_edge_litert", "onnxrunti
 
 @pytest.mark.long
 def test_tflite_runtime_2_14_in_an_environment_of_its_own(tmp_path):
-    if sys.version_info >= (3, 12):
-        unavailable("tflite-runtime has wheels up to Python 3.11")
-    venv.create(tmp_path / "env", with_pip=True)
+    subprocess.run([find_python("3.11"), "-m", "venv", tmp_path / "env"], check=True)  # its last wheels
     python = tmp_path / "env" / "bin" / "python"
     subprocess.run(
         [python, "-m", "pip", "install", "-q", "tflite-runtime==2.14.0", "numpy<2", "msgspec"], check=True
