@@ -26,6 +26,8 @@ _PROVIDER_OPTIONS = {"CUDAExecutionProvider": {"use_tf32": "0"}}
 
 _WEIGHTS, _WINDOWS, _LABELS = map(value_name, (WEIGHTS, WINDOWS, LABELS))
 _FATAL_ONLY = 4
+# A product that reads its left side transposed takes longer than the transposing and the product together.
+_SLOWER_FUSIONS = frozenset({"MatmulTransposeFusion"})
 _VECTOR_BYTES = 16
 
 
@@ -140,7 +142,9 @@ def quiet_options(threads: int) -> Any:
 def open_session(model: bytes, options: Any, providers: Sequence[str] = (CPU,)) -> Any:
     configured = [(name, _PROVIDER_OPTIONS.get(name, {})) for name in providers]
     try:
-        return onnxruntime.InferenceSession(model, options, providers=configured, enable_fallback=False)
+        return onnxruntime.InferenceSession(
+            model, options, providers=configured, enable_fallback=False, disabled_optimizers=_SLOWER_FUSIONS
+        )
     except Exception as error:
         raise LearnError(f"ONNX Runtime cannot load the model graph: {_one_line(error)}") from error
 

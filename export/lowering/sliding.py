@@ -2,9 +2,11 @@
 
 import math
 
-from export.lowering.primitives import first_maximum, indices, mean, pad, split, spread
+from export.lowering.primitives import concat, first_maximum, indices, mean, pad, split, spread
 from export.lowering.tape import Value
 from export.network import Pool, Sliding
+
+_FEW_CHANNELS = 4  # of so few, gathering costs more than moving
 
 
 def patches(x: Value, sliding: Sliding, fill: float = 0.0) -> Value:
@@ -17,9 +19,22 @@ def patches(x: Value, sliding: Sliding, fill: float = 0.0) -> Value:
     shape = (batch, positions, sliding.size, channels)
     if sliding.dilation == 1 and sliding.stride == sliding.size:
         return padded.reshape(*shape)
+    if sliding.stride == sliding.dilation == 1 and channels <= _FEW_CHANNELS:
+        return _by_phase(padded, sliding.size, positions)
     table = indices(x.tape, (positions, sliding.size), (sliding.stride, sliding.dilation))
     result = padded.emit("Gather", table, shape=shape, axis=1)
     return result.derived_from(padded, lambda gradient: _overlap_add(gradient, sliding, covered))
+
+
+def _by_phase(x: Value, size: int, positions: int) -> Value:
+    """Every `size`th patch lies end to end in the signal, so these are copied whole and not tap by tap."""
+    batch, length, channels = x.shape
+    rows = -(-positions // size)
+    phases = [
+        pad(x, 1, -first, first + rows * size - length).reshape(batch, rows, size * channels)
+        for first in range(size)
+    ]
+    return pad(concat(phases, 2).reshape(batch, rows * size, size, channels), 1, 0, positions - rows * size)
 
 
 def _overlap_add(gradient: Value, sliding: Sliding, length: int) -> Value:

@@ -53,7 +53,8 @@ def _forward(net: Network, weights: Value, windows: Value) -> tuple[Value, dict[
     parameters = {tensor.name: part for tensor, part in zip(tensors, parts, strict=True)}
     masks: dict[Value, float] = {}
     results: list[Stored] = []
-    for layer in _relu_after_pooling(net):
+    layers = _relu_after_pooling(net)
+    for layer in layers:
         inputs = [results[position] for position in layer.inputs]
         match layer.operation:
             case network.Input():
@@ -68,7 +69,11 @@ def _forward(net: Network, weights: Value, windows: Value) -> tuple[Value, dict[
                 order = CHANNELS_LAST if len(shape) == 3 else tuple(range(len(shape)))
                 mask = Value(weights.tape, tuple(shape[axis] for axis in order))
                 masks[mask] = rate
-                result = Stored(inputs[0].in_order(order) * mask, order)
+                x, factors, before = inputs[0].in_order(order), mask, layers[layer.inputs[0]]
+                if before.operation == network.Pointwise("relu"):  # one gate for both saves a pass each way
+                    x = results[before.inputs[0]].in_order(order)
+                    factors = primitives.indicator("Greater", x, 0) * mask
+                result = Stored(x * factors, order)
             case network.Arithmetic():
                 result = lower_layer(layer, _without_short_broadcasts(inputs))
             case _:
