@@ -1,6 +1,7 @@
 """From a rehearsal's ledger to a run's bytes and time on a real link."""
 
 import math
+import ssl
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +18,8 @@ from wire.transfer import CHUNK_BYTES, WINDOW_CHUNKS
 
 # Estimates, for short names and the certificates of `fleet init`.
 _CONNECTING_BYTES = 105
-_HANDSHAKE_BYTES = 4200
+# From 3.5, OpenSSL also offers a post-quantum key. The boards' version is taken to be this machine's.
+_HANDSHAKE_BYTES = 5600 if ssl.OPENSSL_VERSION_INFO >= (3, 5) else 4200
 _TLS_RECORD_SIZE = 2**14
 
 
