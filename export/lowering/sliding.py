@@ -7,6 +7,7 @@ from export.lowering.tape import Value
 from export.network import Pool, Sliding
 
 _FEW_CHANNELS = 4  # of so few, gathering costs more than moving
+_SHORT_KERNEL = 8  # each tap takes nodes of its own, and may add a patch that is thrown away
 
 
 def patches(x: Value, sliding: Sliding, fill: float = 0.0) -> Value:
@@ -19,7 +20,11 @@ def patches(x: Value, sliding: Sliding, fill: float = 0.0) -> Value:
     shape = (batch, positions, sliding.size, channels)
     if sliding.dilation == 1 and sliding.stride == sliding.size:
         return padded.reshape(*shape)
-    if sliding.stride == sliding.dilation == 1 and channels <= _FEW_CHANNELS:
+    if (
+        sliding.stride == sliding.dilation == 1
+        and channels <= _FEW_CHANNELS
+        and sliding.size <= _SHORT_KERNEL
+    ):
         return _by_phase(padded, sliding.size, positions)
     table = indices(x.tape, (positions, sliding.size), (sliding.stride, sliding.dilation))
     result = padded.emit("Gather", table, shape=shape, axis=1)

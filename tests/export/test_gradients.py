@@ -146,3 +146,10 @@ def test_ties_send_the_gradient_where_torch_does(pool, fill):
     # Each position has a weight of its own, so its gradient shows which one won.
     offset = Custom(lambda self, x: x + self.offset, offset=nn.Parameter(torch.zeros(2, 13)))
     assert_matches_torch(with_head([offset, pool], 13, 2), 13, 2, fill=fill)
+
+
+def test_a_long_kernel_on_few_channels_makes_no_larger_graph():
+    def nodes(size):
+        return len(assert_matches_torch(with_head([nn.Conv1d(3, 2, size)], 128, 3), 128, 3).program.nodes)
+
+    assert nodes(128) <= nodes(64) == nodes(16)
