@@ -17,8 +17,11 @@ _MOST_WEIGHTS = 1_000_000
 
 def cached_model(settings: object, build: Callable[[], Model]) -> Model:
     """`settings` and the installed code must be all that decides what `build` gives."""
+    try:
+        folder = cache_folder() / "models"
+    except RuntimeError:  # a container's user may have no home at all
+        return build()
     key = settings, software.installed("torch"), platform.machine()
-    folder = cache_folder() / "models"
     path = folder / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
     with contextlib.suppress(OSError, LearnError):  # not there, or damaged
         return Model.from_bytes(path.read_bytes())

@@ -1,5 +1,8 @@
 """Compiled networks that are kept between runs."""
 
+from pathlib import Path
+from unittest.mock import Mock
+
 import pytest
 
 from coordinator.recipe import Recipe
@@ -45,3 +48,10 @@ def test_a_users_model_is_not_kept_and_a_cache_that_cannot_be_written_is_done_wi
     assert not kept()
     (tmp_path / "sparsefleet").write_text("")
     assert new_model(Recipe(**TINY), SYNTHETIC).sha256 == own.sha256
+
+
+def test_a_user_with_no_home_does_without(monkeypatch):
+    expected = new_model(Recipe(**TINY), SYNTHETIC).sha256
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.setattr(Path, "home", Mock(side_effect=RuntimeError("Could not determine home directory.")))
+    assert new_model(Recipe(**TINY), SYNTHETIC).sha256 == expected
