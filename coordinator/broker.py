@@ -29,6 +29,20 @@ class _Broker(Broker):  # type: ignore[misc,unused-ignore]
     ) -> None:
         await super()._broadcast_message(session, topic, _Payload(data or b""), force_qos)
 
+    async def _client_message_loop(self, client_session: Any, handler: Any) -> None:
+        """When a client leaves, amqtt drops what it has acknowledged but not yet passed on. So that waits."""
+        wait_disconnect, queued = handler.wait_disconnect, client_session.delivered_message_queue
+
+        async def wait_until_passed_on() -> Any:
+            packet = await wait_disconnect()
+            queued.put_nowait(None)  # amqtt skips it, and takes it only once it is done with the others
+            while handler.session and not queued.empty():
+                await asyncio.sleep(0)
+            return packet
+
+        handler.wait_disconnect = wait_until_passed_on
+        await super()._client_message_loop(client_session, handler)
+
 
 async def _serve(port: int) -> None:
     broker = _Broker(

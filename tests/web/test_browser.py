@@ -106,8 +106,7 @@ def test_downloads_and_live_predictions_with_the_token_for_everything(finished, 
                 {"sample": 9, "label": MARKUP, "confidence": 0.75, "truth": None, "model": "ab"}
             )
             junk = [("shared/junk", payload) for payload in (b"\xff", "[]", line.replace("0.75", "7"))]
-            messages = [*junk, ("shared/<b>", line), ("shared/s01", line + "\n")]
-            publish.multiple([(*one, 1) for one in messages], "127.0.0.1", port)  # QoS 1, as a board does
+            publish.multiple([*junk, ("shared/<b>", line), ("shared/s01", line + "\n")], "127.0.0.1", port)
             expect(live.locator("tbody tr")).to_contain_text([f"s01{MARKUP}75.0%"])
             assert client.get("/api/predictions", headers=client.bearer).json()["total"] == 1
             visit.assert_clean()

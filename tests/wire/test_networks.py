@@ -165,3 +165,28 @@ def test_at_most_ten_messages_are_in_flight(mosquitto):
         network.submit(flood)
         work_until(network, lambda: len(hub.got) == 25)
         assert in_flight == [10]
+
+
+@pytest.mark.parametrize(
+    ("qos", "goodbye"), [(0, b"\xe0\x00"), (1, b"\xe0\x00"), (1, b"")], ids=["qos 0", "qos 1", "cut"]
+)
+def test_what_is_published_just_before_leaving_arrives_in_order(broker_port, qos, goodbye):
+    def packet(first, *parts):
+        return bytes([first, sum(map(len, parts))]) + b"".join(parts)
+
+    topic, payloads = b"\x00\x05t/u/a", [b"%d" % number for number in range(1, 41)]
+    will = topic + b"\x00\x04gone"  # at QoS 1, like a board's
+    publishes = [packet(0x30 | qos << 1, topic, bytes([0, int(one)]) * qos, one) for one in payloads]
+    expected = payloads + [b"gone"] * (not goodbye)
+    with mqtt(broker_port) as network:
+        hub, _ = started(network)
+        with socket.create_connection(("127.0.0.1", broker_port), timeout=30) as raw:
+            raw.sendall(packet(0x10, b"\x00\x04MQTT\x04\x0e\x00\x3c\x00\x01x", will))
+            assert raw.recv(4) == b"\x20\x02\x00\x00"
+            raw.sendall(b"".join(publishes) + goodbye)  # in one piece, so that the goodbye can overtake them
+            if not goodbye:
+                with raw.makefile("rb") as replies:
+                    assert replies.read(4 * len(payloads)).count(b"\x40\x02") == len(payloads)
+                raw.shutdown(socket.SHUT_WR)
+            work_until(network, lambda: len(hub.got) >= len(expected))
+    assert [payload for _, payload in hub.got] == expected
