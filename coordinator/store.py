@@ -81,7 +81,9 @@ def open_store(folder: Path, *, write: bool = False) -> Iterator["Store"]:
     if not write and not path.is_file():
         raise NoRun(f"{folder} holds no run: there is no {FILE_NAME} in it")
     try:
-        uri = f"{path.resolve().as_uri()}?mode={'rwc' if write else 'ro'}"
+        # A kill can leave a journal, which SQLite must roll back before it reads, and cannot under "ro".
+        reading = "rw" if (folder / f"{FILE_NAME}-journal").exists() else "ro"
+        uri = f"{path.resolve().as_uri()}?mode={'rwc' if write else reading}"
         with contextlib.closing(sqlite3.connect(uri, uri=True)) as database:
             version = database.execute("PRAGMA user_version").fetchone()[0]
             if not (version or write):

@@ -2,6 +2,8 @@
 
 import gc
 import sqlite3
+import subprocess
+import sys
 import time
 
 import pytest
@@ -142,3 +144,26 @@ def test_board_that_crashes_on_every_attempt_is_not_retried_for_ever(tmp_path, m
     else:
         with pytest.raises(RunError, match="s01: it restarted"):
             small_run(tmp_path, settings={"rounds": 1, "quorum": 1, "wait_limit": 1})
+
+
+_KILLED_IN_A_WRITE = """
+import os, sqlite3, sys
+database = sqlite3.connect(sys.argv[1])
+database.executescript("PRAGMA cache_size = 1; BEGIN; CREATE TABLE torn AS SELECT zeroblob(1000000);")
+os.kill(os.getpid(), 9)
+"""
+
+
+def test_a_kill_that_leaves_a_rollback_journal_blocks_neither_a_start_nor_a_reader(tmp_path):
+    """The store has such a journal for a moment when a run begins and when it ends."""
+
+    def tear():
+        subprocess.run([sys.executable, "-c", _KILLED_IN_A_WRITE, tmp_path / "run.db"])
+        assert (tmp_path / "run.db-journal").stat().st_size
+
+    tear()
+    report = small_run(tmp_path, settings={"rounds": 2}, resume=True)
+    tear()
+    assert sparsefleet.audit(tmp_path).problems == []
+    tear()
+    assert small_run(tmp_path, settings={"rounds": 2}, resume=True) == report
